@@ -1,0 +1,54 @@
+"""Seeded benchmark problems. Sparse coordinates come in random order and may repeat."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+SPARSE = {
+    "G1": ((1000, 1000, 1000), 1_000_000),
+    "G2": ((2000, 2000, 2000), 8_000_000),
+    "Enron-shaped": ((197, 69157, 357), 1_770_000),
+    "Order 4": ((500, 400, 300, 200), 1_000_000),
+    "Order 5": ((300, 250, 200, 150, 100), 1_000_000),
+}
+
+
+def sparse_problem(name):
+    """Return coordinates, values and shape."""
+    shape, nnz = SPARSE[name]
+    generator = np.random.default_rng(0)
+
+    def draw(length):
+        if name != "Enron-shaped":
+            return generator.integers(length, size=nnz)
+        odds = 1 / np.arange(1, length + 1)
+        return generator.permutation(length)[generator.choice(length, nnz, p=odds / odds.sum())]
+
+    return np.array([draw(length) for length in shape]), generator.random(nnz), shape
+
+
+def dense_problem(shape=(200, 200, 200), rank=16):
+    """Return a tensor of the given rank plus 10% noise."""
+    generator = np.random.default_rng(0)
+    first, *others = (generator.standard_normal((length, rank)) for length in shape)
+    for factor in others:
+        first = first[..., None, :] * factor
+    X = first.sum(axis=-1)
+    return X + 0.1 * X.std() * generator.standard_normal(shape)
+
+
+def real_dense_problems():
+    """Return real tensors with their ranks; the amino acids need SKLEARN_DECENTRAL_DATA."""
+    import tensorly
+    from sklearn.datasets import load_digits
+
+    problems = {
+        "COVID-19": (tensorly.datasets.load_covid19_serology().tensor, 6),
+        "Digits": (load_digits().images, 10),
+        "Indian Pines": (tensorly.datasets.load_indian_pines().tensor, 8),
+    }
+    if folder := os.environ.get("SKLEARN_DECENTRAL_DATA"):
+        (amino_acids, *_) = np.load(Path(folder, "tensors", "amino_acids.npz")).values()
+        problems["Amino acids"] = (amino_acids, 3)
+    return {name: (np.ascontiguousarray(X, float), rank) for name, (X, rank) in problems.items()}

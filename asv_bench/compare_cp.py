@@ -1,0 +1,141 @@
+"""Time CP beside its fastest peers, in one run: python asv_bench/compare_cp.py [section ...]"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import sys
+import time
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import pygenten
+import pyttb
+from benchmarks.problems import dense_problem, real_dense_problems, sparse_problem
+from tensorly.decomposition import parafac
+
+from sklearn_decentral import CPDecomposition, SparseTensor
+
+
+def median_seconds(*calls, repeats=5):
+    """Time calls in turn, so that a noisy moment hits all of them."""
+    times = np.empty((repeats + 1, len(calls)))
+    for row in times:
+        for column, call in enumerate(calls):
+            start = time.perf_counter()
+            call()
+            row[column] = time.perf_counter() - start
+    return np.median(times[1:], axis=0)
+
+
+def seconds_per_sweep(*runs):
+    """Each run is (function of the sweep count, count); set-up cancels in the difference."""
+    calls = [partial(run, n) for run, count in runs for n in (2, 2 + count)]
+    short, long = median_seconds(*calls).reshape(-1, 2).T
+    return (long - short) / [count for _, count in runs]
+
+
+def show(case, ours, peer, peer_name):
+    print(f"{case:34}{ours * 1e3:9.1f} ms {peer_name:>10}{peer * 1e3:9.1f} ms {peer / ours:6.1f}x")
+
+
+def plain_sweeps(X, rank, n_sweeps, n_threads=1):
+    settings = {"init": "random", "extrapolate": False, "n_threads": n_threads, "random_state": 0}
+    CPDecomposition(rank, tol=0, max_iter=n_sweeps, **settings).fit(X)
+
+
+def genten_sweeps(X, rank, n_sweeps):
+    pygenten.cp_als(X, rank=rank, maxiters=n_sweeps, tol=1e-300, printitn=0)
+
+
+def to_genten(X):
+    """GenTen keeps repeated coordinates apart, so it gets the summed entries, shuffled."""
+    order = np.random.default_rng(0).permutation(X.nnz)
+    coords, values = X.coords.T[order].astype(np.int64), X.values[order, None]
+    return pygenten.make_gt_sptensor(pyttb.sptensor(coords, values, X.shape))
+
+
+def compare_sweeps(names, ranks):
+    for name in names:
+        X = SparseTensor(*sparse_problem(name))
+        theirs = to_genten(X)
+        for rank in ranks:
+            runs = (partial(plain_sweeps, X, rank), 30), (partial(genten_sweeps, theirs, rank), 6)
+            show(f"sweep, {name}, rank {rank}", *seconds_per_sweep(*runs), "GenTen")
+
+
+def sweeps():
+    compare_sweeps(["G1", "G2", "Enron-shaped", "Order 4", "Order 5"], [16])
+
+
+def ranks():
+    compare_sweeps(["G1", "Enron-shaped"], [3, 5, 8, 10, 17, 20, 32, 33, 50, 64])
+
+
+def fits():
+    for name in ("G1", "Enron-shaped"):
+        problem = sparse_problem(name)
+        theirs = to_genten(SparseTensor(*problem))
+        model = CPDecomposition(16, tol=0, max_iter=50, n_threads=1, random_state=0)
+        times = median_seconds(
+            lambda model=model, problem=problem: model.fit(SparseTensor(*problem)),
+            partial(genten_sweeps, theirs, 16, 50),
+            repeats=3,
+        )
+        show(f"50-sweep fit, {name}", *times, "GenTen")
+
+
+def tensorly_fit(X, rank, n_sweeps, tol=1e-300, init="random"):
+    return parafac(X, rank, n_sweeps, init, tol=tol, random_state=0, return_errors=True)[1][-1]
+
+
+def pyttb_fit(X, rank, n_sweeps, tol=0):
+    np.random.seed(0)  # noqa: NPY002  # pyttb draws from the global generator.
+    return 1 - pyttb.cp_als(X, rank, stoptol=tol, maxiters=n_sweeps, printitn=0)[2]["fit"]
+
+
+def dense():
+    X = dense_problem()
+    ours, *peers = seconds_per_sweep(
+        (partial(plain_sweeps, X, 16), 20),
+        (partial(tensorly_fit, X, 16), 6),
+        (partial(pyttb_fit, pyttb.tensor(X), 16), 6),
+    )
+    show("sweep, dense 200^3, rank 16", ours, min(peers), ("tensorly", "pyttb")[np.argmin(peers)])
+
+
+def real():
+    """Time each peer to its own end, and a default fit until its error is as low."""
+    for name, (X, rank) in real_dense_problems().items():
+        for peer_name, peer in (
+            ("tensorly", partial(tensorly_fit, X, rank, 300, 1e-7)),
+            ("pyttb", partial(pyttb_fit, pyttb.tensor(X), rank, 300, 1e-7)),
+        ):
+            goal = peer()
+            model = CPDecomposition(rank, tol=0, n_threads=1, random_state=0)
+            for n_sweeps in np.unique(np.geomspace(1, 1000, 50).astype(int)):
+                if model.set_params(max_iter=n_sweeps).fit(X).relative_error_ <= goal:
+                    break
+            times = median_seconds(partial(model.fit, X), peer, repeats=3)
+            missed = "" if model.relative_error_ <= goal else " (not reached)"
+            show(f"same error, {name}{missed}", *times, peer_name)
+
+
+def resources():
+    problem = sparse_problem("G2")
+    X = SparseTensor(*problem)
+    runs = [(partial(plain_sweeps, X, 16, n_threads=n), 30) for n in (2, 1)]
+    show("sweep, G2, two threads", *seconds_per_sweep(*runs), "one thread")
+    tracemalloc.start()
+    CPDecomposition(16, tol=0, max_iter=3).fit(SparseTensor(*problem))
+    print(
+        f"peak beyond the input, G2: {tracemalloc.get_traced_memory()[1] / X.nnz:.1f} B a nonzero"
+    )
+    tracemalloc.stop()
+
+
+if __name__ == "__main__":
+    sections = {f.__name__: f for f in (sweeps, ranks, fits, dense, real, resources)}
+    for section in sys.argv[1:] or sections:
+        sections[section]()

@@ -1,0 +1,7 @@
+"""Fast scikit-learn estimators that give the same model on a laptop and on a cluster."""
+
+from .decomposition import CPDecomposition
+from .tensor import SparseTensor
+
+__version__ = "0.1.0"
+__all__ = ["CPDecomposition", "SparseTensor"]

@@ -1,0 +1,65 @@
+"""Checks of parameters and of the memory that a job would need."""
+
+import math
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from numbers import Integral, Real
+from pathlib import Path
+
+import numpy as np
+
+
+def check_integer(name: str, value: object, minimum: int = 1) -> None:
+    """Refuse anything but a whole number of at least ``minimum``."""
+    message = f"{name} must be an integer of at least {minimum}, got {value!r}."
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(message)
+    if value < minimum:
+        raise ValueError(message)
+
+
+def check_real(name: str, value: object, *, positive: bool = False) -> None:
+    """Refuse anything but a finite number that is nonnegative, or positive."""
+    bound = "above" if positive else "of at least"
+    message = f"{name} must be a finite number {bound} 0, got {value!r}."
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(message)
+    if not math.isfinite(value) or value < 0 or (positive and value == 0):
+        raise ValueError(message)
+
+
+def check_flag(name: str, value: object) -> None:
+    """Refuse anything but True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}.")
+
+
+def check_option(name: str, value: object, options: Collection[str | None]) -> None:
+    """Refuse anything but one of the named options."""
+    if not isinstance(value, str | None) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
+
+
+class TooLargeError(MemoryError, ValueError):
+    """The input asks for more memory than the machine has."""
+
+
+@cache
+def _memory_limit() -> float:
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(OSError, ValueError):  # A container's limit; it reads "max" if there is none.
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
+def check_memory(n_bytes: int, what: str, cure: str) -> None:
+    """Refuse an allocation that cannot succeed, before the system kills the process for it."""
+    if n_bytes > _memory_limit():
+        raise TooLargeError(
+            f"{what} would need {n_bytes / 2**30:,.1f} GiB of memory, and this machine has "
+            f"{_memory_limit() / 2**30:,.1f} GiB. {cure}"
+        )

@@ -1,0 +1,97 @@
+"""What every estimator's ``fit`` does around its solver: ranks, threads, seed and progress."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin
+from sklearn.utils import check_random_state
+
+from ._checks import check_flag, check_integer
+from ._threads import count_threads, single_threaded_blas
+from .backends import Backend, detect_launch, get_backend
+from .distributed import Team, agree_on_parameters
+
+
+@dataclass(frozen=True)
+class Job:
+    """The resources of one fit."""
+
+    team: Team
+    n_threads: int
+    seed: int
+
+
+class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
+    """Base of the estimators that take ``backend``."""
+
+    backend: str | Backend
+    max_iter: int
+    n_threads: int | None
+    random_state: int | np.random.RandomState | None
+    verbose: int
+    warm_start: bool
+
+    def _check_parameters(self) -> None:
+        check_integer("max_iter", self.max_iter)
+        check_flag("warm_start", self.warm_start)
+        if not isinstance(self.verbose, bool):
+            check_integer("verbose", self.verbose, minimum=0)
+
+    def _count_threads(self) -> int:
+        if self.n_threads is not None:
+            check_integer("n_threads", self.n_threads)
+        return count_threads(self.n_threads, detect_launch().ranks_on_host)
+
+    def _draw_seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState | None):
+            return int(check_random_state(self.random_state).randint(2**31 - 1))
+        check_integer("random_state", self.random_state, minimum=0)
+        return int(self.random_state)
+
+    @contextmanager
+    def _job(self, **state: Any) -> Iterator[Job]:
+        """Meet the other ranks, and check that all have the same parameters and ``state``."""
+        with Team.assemble(get_backend(self.backend)) as team, single_threaded_blas():
+            with team.together():
+                self._check_parameters()
+                n_threads, seed = self._count_threads(), self._draw_seed()
+            agree_on_parameters(team, self, **state)
+            yield Job(team, n_threads, team.share(seed)[0])
+
+
+class Progress:
+    """Tells scikit-learn's callbacks about a fit's iterations, on all ranks in step.
+
+    Attributes
+    ----------
+    watched : bool
+        Whether some rank has a callback. If none has, ``step`` need not be called.
+    """
+
+    def __init__(
+        self, estimator: DistributedEstimator, team: Team, n_steps: int, X: Any, y: Any
+    ) -> None:
+        self._team = team
+        self._task = {"estimator": estimator, "X": X, "y": y}
+        self.watched = team.any(bool(getattr(estimator, "_skl_callbacks", None)))
+        with team.together():
+            self._context = estimator._init_callback_context(max_subtasks=n_steps)
+            self._context.call_on_fit_task_begin(**self._task)
+
+    def step(self, name: str, fitted_attributes: Callable[[], dict[str, Any]]) -> bool:
+        """Report an iteration, and tell whether a callback on any rank asked to stop."""
+        with self._team.together():
+            context = self._context.subcontext(name).call_on_fit_task_begin(**self._task)
+            stop = context.call_on_fit_task_end(
+                **self._task, reconstruction_attributes=fitted_attributes
+            )
+        return self._team.any(stop)
+
+    def finish(self) -> None:
+        """Report the end of the fit, once the estimator holds its model."""
+        with self._team.together():
+            self._context.call_on_fit_task_end(**self._task, reconstruction_attributes={})

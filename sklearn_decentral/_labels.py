@@ -1,0 +1,58 @@
+"""Arrays of labels: strings, numbers or dates that name the positions along a mode."""
+
+import datetime
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+
+def as_labels(values: Any) -> np.ndarray:
+    """Copy labels into the same kind of array whichever library they come from."""
+    if hasattr(values, "__array__"):
+        labels = np.array(values)
+    else:
+        labels = np.fromiter(values, object)
+    if labels.ndim != 1:
+        raise ValueError(f"Labels must be one-dimensional, got shape {labels.shape}.")
+    if labels.dtype.kind in "UT":
+        return labels.astype(object)
+    if labels.dtype != object:
+        return labels
+    kinds = set(map(type, labels))
+    if kinds == {datetime.date}:
+        return labels.astype("datetime64[D]")
+    if kinds and all(issubclass(kind, datetime.datetime) for kind in kinds):
+        return np.array([_in_utc(moment) for moment in labels], "datetime64[us]")
+    if kinds and all(issubclass(kind, int | float | np.number | np.datetime64) for kind in kinds):
+        return np.array(labels.tolist())
+    return labels
+
+
+def _in_utc(moment: datetime.datetime) -> datetime.datetime:
+    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted distinct values, and the position of each value among them."""
+    if values.dtype != object:
+        return np.unique(values, return_inverse=True)
+    distinct = np.fromiter(sorted(set(values)), object)
+    return as_labels(distinct), find(values, among=distinct)
+
+
+def find(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Return the position of each value among distinct labels, or -1 where it is absent."""
+    kinds = {values.dtype.kind, among.dtype.kind}
+    comparable = kinds <= set("biuf") or kinds in ({"M"}, {"m"})
+    if comparable and len(among):
+        order = np.argsort(among)
+        nearest = order[np.searchsorted(among, values, sorter=order).clip(max=len(among) - 1)]
+        return np.where(among[nearest] == values, nearest, -1)
+    position = {label: index for index, label in enumerate(among)}
+    return np.fromiter(map(position.get, values, repeat(-1)), np.intp, len(values))
+
+
+def has_repeats(labels: np.ndarray) -> bool:
+    """Tell whether a label occurs twice."""
+    return len(set(labels.tolist())) < len(labels)

@@ -1,0 +1,157 @@
+"""Explicit SIMD for Numba kernels.
+
+A vector is a run of array elements kept in registers. Kernels ``load`` it, combine it with ``+``
+and ``*`` and ``store`` it; LLVM lowers each step to the widest instructions the CPU has. Nothing
+here checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, no_type_check
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike
+
+CACHE_LINE = 64
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a loop that releases the GIL and is cached on disk."""
+    compiled = numba.njit(nogil=True, error_model="numpy")
+    try:
+        dispatcher = compiled(function)
+        dispatcher.enable_caching()
+    except RuntimeError:  # No writable cache folder: each process compiles for itself.
+        return compiled(function)
+    return dispatcher
+
+
+# For a kernel's helper: a real call would pass vectors through memory.
+inlined = numba.njit(inline="always")
+
+
+def make_lanes(width: int) -> tuple[int, ...]:
+    """Express a vector width as a tuple, whose length Numba knows at compile time."""
+    return (0,) * width
+
+
+def aligned_empty(shape: tuple[int, int], dtype: DTypeLike) -> np.ndarray:
+    """Allocate a matrix that starts on a cache line, so that no vector straddles two."""
+    n_bytes = shape[0] * shape[1] * np.dtype(dtype).itemsize
+    raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+
+
+class Vector(types.Type):
+    """Numba's type for ``width`` floats in registers."""
+
+    def __init__(self, dtype: types.Float, width: int) -> None:
+        self.dtype = dtype
+        self.width = width
+        super().__init__(f"Vector({dtype}, {width})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.width))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+    """Point at row ``args[1]`` of the C-contiguous matrix ``args[0]``."""
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    row = context.cast(builder, args[1], signature.args[1], types.intp)
+    first = builder.gep(data, [builder.mul(row, cgutils.intp_t(vector.width))])
+    return builder.bitcast(first, context.get_value_type(vector).as_pointer())
+
+
+def _as_vector(context: Any, builder: Any, value: Any, source: Any, vector: Vector) -> Any:
+    """Repeat a scalar in every lane; pass a vector through."""
+    if isinstance(source, Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    scalar = context.cast(builder, value, source, vector.dtype)
+    first = builder.insert_element(empty, scalar, cgutils.int32_t(0))
+    lane_zero = ir.Constant(ir.VectorType(cgutils.int32_t, vector.width), None)
+    return builder.shuffle_vector(first, empty, lane_zero)
+
+
+@intrinsic
+def load(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
+    """Read a row of a C-contiguous matrix that has ``len(lanes)`` columns."""
+    vector = Vector(matrix.dtype, len(lanes))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, vector)
+        return builder.load(address, align=vector.dtype.bitwidth // 8)
+
+    return vector(matrix, row, lanes), generate
+
+
+@intrinsic
+def store(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
+    """Overwrite a row of a C-contiguous matrix that is as wide as the vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, vector)
+        builder.store(args[2], address, align=vector.dtype.bitwidth // 8)
+
+    return types.void(matrix, row, vector), generate
+
+
+@intrinsic
+def broadcast(_: Any, scalar: Any, like: Any, lanes: Any) -> Any:
+    """Fill a vector with one number, in the dtype of the array ``like``."""
+    vector = Vector(like.dtype, len(lanes))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _as_vector(context, builder, args[0], scalar, vector)
+
+    return vector(scalar, like, lanes), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for an element's cache line ahead of its use. An index past the end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        offset = context.cast(builder, args[1], index, types.intp)
+        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
+        for_reading, keep_close, is_data = map(cgutils.int32_t, (0, 3, 1))
+        operands = [address, for_reading, keep_close, is_data]
+        prototype = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        builder.call(function, operands)
+
+    return types.void(array, index), generate
+
+
+def _define_operator(instruction: str, *spellings: Callable[..., Any]) -> None:
+    """Let a vector be combined with another vector, or with a scalar on its right."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            other = _as_vector(context, builder, args[1], right, left)
+            # "contract" lets LLVM fuse a product and a sum into one multiply-add.
+            return getattr(builder, instruction)(args[0], other, flags=["contract"])
+
+        return left(left, right), generate
+
+    @no_type_check
+    def select(left, right):
+        return (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
+
+    for spelling in spellings:
+        overload(spelling)(select)
+
+
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fmul", operator.mul, operator.imul)

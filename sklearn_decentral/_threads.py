@@ -1,0 +1,95 @@
+"""The one thread pool that all kernels run on.
+
+Numba's own ``parallel=True`` either kills forked children or aborts under concurrent fits,
+depending on its threading layer, so kernels release the GIL and are called from here.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import joblib
+import scipy.linalg  # noqa: F401  # Loads SciPy's BLAS before the libraries are listed.
+from threadpoolctl import ThreadpoolController
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 1024  # The pool starts a thread only when none is idle.
+
+
+class _ProcessState:
+    """What a forked child must not inherit: threads, and locks that they may hold."""
+
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(_MOST_THREADS, "sklearn-decentral")
+        self.lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limit: Any = None
+
+
+_state = _ProcessState()
+
+
+def _reset_after_fork() -> None:
+    global _state
+    _state = _ProcessState()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)
+
+
+def count_threads(requested: int | None, ranks_on_host: int = 1) -> int:
+    """Resolve ``n_threads``. joblib tells its workers their share through OMP_NUM_THREADS."""
+    if requested is not None:
+        return requested
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    limits = [int(limit)] if limit.isdigit() and int(limit) else []
+    return max(1, min(joblib.cpu_count(), (os.cpu_count() or 1) // ranks_on_host, *limits))
+
+
+def run_each(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """Run every task at once, the first on the calling thread."""
+    others = [_state.pool.submit(function, task) for task in tasks[1:]]
+    return [*map(function, tasks[:1]), *(future.result() for future in others)]
+
+
+def split_evenly(length: int, n_parts: int) -> list[slice]:
+    """Cut ``range(length)`` into consecutive parts whose lengths differ by at most one."""
+    return [slice(*ends) for ends in pairwise(length * k // n_parts for k in range(n_parts + 1))]
+
+
+def worthwhile_threads(n_operations: int, n_threads: int) -> int:
+    """Use a thread only for work that outlasts waking it, which takes a million operations."""
+    return max(1, min(n_threads, n_operations // 1_000_000))
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Keep BLAS's threads from competing with ours.
+
+    The limit is global to the process, so the last of several concurrent fits lifts it.
+    """
+    state = _state
+    with state.lock:
+        if state.blas_users == 0:
+            state.blas_limit = _blas_libraries().limit(limits=1)
+        state.blas_users += 1
+    try:
+        yield
+    finally:
+        with state.lock:
+            state.blas_users -= 1
+            if state.blas_users == 0:
+                state.blas_limit.restore_original_limits()

@@ -1,0 +1,32 @@
+"""Backends move arrays between processes. They know no model."""
+
+from ._base import Backend
+from ._connection import BackendError, Traffic
+from ._launcher import detect_launch
+from ._horovod import HorovodBackend
+from ._serial import SerialBackend
+from ._transport import Transport
+
+_BY_NAME: dict[str, type[Backend]] = {"serial": SerialBackend, "horovod": HorovodBackend}
+
+
+def get_backend(backend: str | Backend) -> Backend:
+    """Resolve an estimator's ``backend`` parameter."""
+    if isinstance(backend, Backend):
+        return backend
+    if isinstance(backend, str) and backend in _BY_NAME:
+        return _BY_NAME[backend]()
+    names = ", ".join(map(repr, _BY_NAME))
+    raise ValueError(f"backend must be one of {names} or a Backend instance, got {backend!r}.")
+
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "HorovodBackend",
+    "SerialBackend",
+    "Traffic",
+    "Transport",
+    "detect_launch",
+    "get_backend",
+]

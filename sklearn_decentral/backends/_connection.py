@@ -1,0 +1,145 @@
+"""The watchdog: runs a transport's calls on a thread that the caller can give up on."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
+
+from ._transport import LoneTransport, Transport
+
+Result = TypeVar("Result")
+
+_GOODBYE_SECONDS = 10
+_SECONDS_TO_EXIT = 5
+
+
+class BackendError(RuntimeError):
+    """The processes cannot reach each other, or have fallen out of step."""
+
+
+class BackendTimeoutError(BackendError, TimeoutError):
+    """Another rank did not answer in time."""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The payload that one process has handed to its communication library and got back."""
+
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    messages_sent: int = 0
+
+
+class Pending(Generic[Result]):
+    """A call that goes on in the background."""
+
+    def __init__(self, connection: "Connection", timeout: float) -> None:
+        self._connection = connection
+        self._timeout = timeout
+        self._outcome: tuple[Any, Exception | None] | None = None
+        self._mailbox: SimpleQueue[tuple[Any, Exception | None]] = SimpleQueue()
+
+    def run(self, call: Callable[[], Result]) -> None:
+        try:
+            self._mailbox.put((call(), None))
+        except Exception as error:
+            self._mailbox.put((None, error))
+
+    def result(self) -> Result:
+        """Wait for the call to end, for the backend's ``timeout`` at most."""
+        if self._outcome is None:
+            self._connection.check()
+            self._outcome = self._wait()
+        value, error = self._outcome
+        if error is not None:
+            reason = f"Communication failed; another rank has probably died. The cause: {error}"
+            self._connection.fail(reason)
+            raise BackendError(reason) from error
+        return value
+
+    def _wait(self) -> tuple[Any, Exception | None]:
+        try:
+            return self._mailbox.get(timeout=min(self._timeout, threading.TIMEOUT_MAX))
+        except Empty:
+            reason = (
+                f"Timed out: no answer from another rank within timeout={self._timeout:g} s. It is "
+                "stuck or gone, or runs other code; if it is only slow, raise the backend's timeout."
+            )
+            self._connection.fail(reason)
+            raise BackendTimeoutError(reason) from None
+        except BaseException as interrupt:
+            self._connection.fail(f"A wait was interrupted by {interrupt!r}.")
+            raise
+
+
+class Connection:
+    """A transport, with its thread, its traffic and the memory of its first failure."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.traffic = Traffic()
+        self.in_use = threading.Lock()
+        self._failure: str | None = None
+        self._process = os.getpid()
+        self._calls: SimpleQueue[tuple[Pending, Callable[[], Any]]] = SimpleQueue()
+        self._alone = isinstance(transport, LoneTransport)
+        if not self._alone:
+            # A daemon, so that a call that never returns does not keep the process alive.
+            threading.Thread(target=self._serve, name="backend", daemon=True).start()
+            atexit.register(self._leave)
+
+    def submit(self, call: Callable[[], Result], timeout: float) -> Pending[Result]:
+        """Start a call. Calls run in the order of their submission."""
+        self.check()
+        pending: Pending[Result] = Pending(self, timeout)
+        if self._alone:
+            pending.run(call)
+        else:
+            self._calls.put((pending, call))
+        return pending
+
+    def count(self, bytes_sent: int, bytes_received: int, messages_sent: int) -> None:
+        if self.transport.size > 1:
+            self.traffic = Traffic(
+                self.traffic.bytes_sent + bytes_sent,
+                self.traffic.bytes_received + bytes_received,
+                self.traffic.messages_sent + messages_sent,
+            )
+
+    def fail(self, reason: str) -> None:
+        """Refuse all later calls: they would be paired with the wrong ones on other ranks."""
+        if not self._alone:
+            self._failure = self._failure or reason
+
+    def check(self) -> None:
+        if self._failure is not None:
+            raise BackendError(f"The backend failed earlier; restart the job. {self._failure}")
+        if not self._alone and os.getpid() != self._process:
+            raise BackendError("A forked child cannot use its parent's backend. Fit in the parent.")
+
+    def _serve(self) -> None:
+        while True:
+            pending, call = self._calls.get()
+            pending.run(call)
+            del pending, call  # Releases the arrays while the thread is idle.
+
+    def _leave(self) -> None:
+        if os.getpid() != self._process:
+            return
+        crashed = hasattr(sys, "last_value")  # Python sets it for an uncaught exception.
+        if self._failure is None and not crashed:
+            with suppress(BackendError):
+                self.submit(self.transport.close, _GOODBYE_SECONDS).result()
+            return
+        sys.stdout.flush()
+        sys.stderr.flush()
+        # A library's own shutdown may wait for the lost rank. The alarm ends the process anyway.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_SECONDS_TO_EXIT)
+        self.transport.abort()

@@ -1,0 +1,53 @@
+"""What the backends that wrap an optional library have in common."""
+
+from abc import abstractmethod
+from importlib.util import find_spec
+from typing import ClassVar
+
+from ._base import Backend
+from ._connection import BackendError
+from ._launcher import Launch, detect_launch
+from ._transport import LoneTransport, Transport
+
+_BACKENDS_FOR = {
+    "horovodrun": "'horovod' or 'ring'",
+    "mpiexec": "'mpi'",
+    "srun": "'mpi'",
+    "TF_CONFIG": "'ring'",
+}
+
+
+class LibraryBackend(Backend):
+    """Runs as one rank unless a launcher announces several, and refuses the wrong launcher."""
+
+    extra: ClassVar[str]
+    modules: ClassVar[tuple[str, ...]]
+    launchers: ClassVar[tuple[str, ...]]
+    launch_line: ClassVar[str]
+
+    @abstractmethod
+    def _create_transport(self, launch: Launch) -> Transport:
+        """Import the library and wrap it."""
+
+    def connect(self) -> Transport:
+        launch = detect_launch()
+        if launch.size > 1 and launch.launcher not in self.launchers:
+            raise self._wrong_launcher(launch)
+        try:
+            for module in self.modules:
+                if find_spec(module) is None:
+                    raise ImportError(f"No module named {module!r}")
+            return self._create_transport(launch) if launch.size > 1 else LoneTransport()
+        except ImportError as error:
+            raise ImportError(
+                f"{type(self).__name__} needs the {self.extra} extra ({error}). Install "
+                f"sklearn-decentral[{self.extra}]: in a clone, run `uv sync --extra {self.extra}`; "
+                "docs/backends.md has the steps for pip."
+            ) from error
+
+    def _wrong_launcher(self, launch: Launch) -> BackendError:
+        return BackendError(
+            f"These {launch.size} processes were started by {launch.launcher}, which "
+            f"{type(self).__name__} cannot use. Start them with {self.launch_line}, or pass "
+            f"backend={_BACKENDS_FOR[str(launch.launcher)]}."
+        )

@@ -1,0 +1,5 @@
+"""Tensor decompositions."""
+
+from ._cp import CPDecomposition
+
+__all__ = ["CPDecomposition"]

@@ -1,0 +1,156 @@
+"""How the decompositions take their input: validation, folding, and alignment by label."""
+
+import math
+import warnings
+from collections.abc import Hashable, Sequence
+from numbers import Integral
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._checks import check_integer, check_real
+from .._estimator import DistributedEstimator
+from .._labels import as_labels, find
+from ..tensor import SparseTensor
+from ..tensor._convert import Tensor, as_tensor, fold, relabel
+
+
+class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator):
+    """Base of the models that have one factor for each mode of a tensor."""
+
+    sample_shape: Sequence[int] | None
+    tol: float
+
+    factors_: list[np.ndarray]
+    labels_: tuple[np.ndarray | None, ...]
+    mode_names_: tuple[Hashable, ...] | None
+    n_features_in_: int
+
+    def top_labels(self, mode: int | str, n: int = 5) -> list[list[Any]]:
+        """List, for each component, the labels with the largest absolute loadings in a mode.
+
+        Parameters
+        ----------
+        mode : int or str
+            A mode's position or name.
+        n : int, default=5
+            How many labels to list, the strongest first. An unlabelled mode gives indices.
+        """
+        check_is_fitted(self)
+        check_integer("n", n)
+        position = self._find_mode(mode)
+        top = np.argsort(-np.abs(self.factors_[position].T), axis=1, kind="stable")[:, :n]
+        labels = self.labels_[position]
+        if labels is None:
+            return top.tolist()
+        # tolist would turn nanosecond times into integers.
+        return [list(row) if labels.dtype.kind in "mM" else row.tolist() for row in labels[top]]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_real("tol", self.tol)
+        if self.sample_shape is not None:
+            if np.ndim(self.sample_shape) != 1 or len(self.sample_shape) == 0:
+                raise TypeError(f"sample_shape must be a tuple, got {self.sample_shape!r}.")
+            for length in self.sample_shape:
+                check_integer("Each length in sample_shape", length)
+
+    def _find_mode(self, mode: int | str) -> int:
+        order = len(self.factors_)
+        if isinstance(mode, Integral) and -order <= int(mode) < order:
+            return int(mode) % order
+        if mode in (names := self.mode_names_ or ()):
+            return names.index(mode)
+        known = f" or one of {list(names)}" if names else ""
+        raise ValueError(f"mode must be a position below {order}{known}, got {mode!r}.")
+
+    def _read_training_data(self, X: Any, y: Any) -> tuple[Tensor, dict[str, Any]]:
+        """Return the tensor to fit, and the fitted attributes that describe it."""
+        unfolded = as_tensor(X)
+        tensor = fold(unfolded, self.sample_shape)
+        described: dict[str, Any] = {
+            "n_features_in_": math.prod(tensor.shape[1:]),
+            "labels_": getattr(tensor, "labels", (None,) * tensor.ndim),
+            "mode_names_": getattr(tensor, "mode_names", None),
+            "_folds_rows": tensor.ndim != unfolded.ndim,
+        }
+        if nw.dependencies.is_into_dataframe(X):
+            columns = nw.from_native(X).columns
+            if all(isinstance(name, str) for name in columns):
+                described["feature_names_in_"] = as_labels(columns)
+                if tensor.ndim == 2:
+                    described["labels_"] = (None, described["feature_names_in_"])
+        _check_targets_follow(described["labels_"][0], y)
+        return tensor, described
+
+    def _store(self, attributes: dict[str, Any]) -> None:
+        """Replace the fitted model at once, so that a failed fit leaves the old one whole."""
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update(attributes)
+
+    def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
+        """Return new samples aligned with the fitted modes, and as they were before that."""
+        check_is_fitted(self)
+        tensor = as_tensor(X)
+        fitted_shape = tuple(len(factor) for factor in self.factors_[1:])
+        if tensor.ndim == 2 and not isinstance(X, SparseTensor):
+            table = X if nw.dependencies.is_into_dataframe(X) else tensor
+            validate_data(self, table, reset=False, skip_check_array=True)
+        aligned = tensor = fold(tensor, None if self.sample_shape is None else fitted_shape)
+        n_unseen = 0
+        if isinstance(tensor, SparseTensor) and tensor.ndim == len(self.factors_):
+            self._check_mode_names(tensor.mode_names)
+            aligned, n_unseen = relabel(tensor, (None, *self.labels_[1:]))
+        if aligned.shape[1:] != fitted_shape:
+            raise ValueError(
+                f"X has samples of shape {aligned.shape[1:]}, but {type(self).__name__} was fitted "
+                f"on samples of shape {fitted_shape}. Give new data the same modes, or labels."
+            )
+        if n_unseen:
+            warnings.warn(
+                f"{n_unseen} labels were not seen in fit; their entries are left out.", stacklevel=4
+            )
+        return aligned, tensor
+
+    def _check_mode_names(self, names: tuple[Hashable, ...] | None) -> None:
+        fitted = self.mode_names_
+        if (
+            names
+            and fitted
+            and any(n in fitted and n != f for n, f in zip(names, fitted, strict=True))
+        ):
+            raise ValueError(f"X has the modes {names}, but fit had {fitted}. Keep their order.")
+
+
+def check_not_empty(shape: tuple[int, ...]) -> None:
+    """Refuse a tensor without cells, in scikit-learn's words."""
+    if 0 in shape:
+        what = "sample" if shape[0] == 0 else "feature"
+        raise ValueError(
+            f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
+        )
+
+
+def _check_targets_follow(labels: np.ndarray | None, y: Any) -> None:
+    """Refuse targets indexed by the samples' labels in another order: a pipeline would mix them."""
+    if labels is None or not hasattr(y, "iloc") or type(y.index).__name__ == "RangeIndex":
+        return
+    index = as_labels(y.index)
+    if np.array_equal(index, labels):
+        return
+    known = find(index, among=labels) >= 0
+    # An integer index may be mere row numbers, some of which equal labels by chance.
+    if known.all() if index.dtype.kind in "iu" else known.any():
+        raise ValueError(
+            "y is indexed by the labels of X's samples, but not in their order. Pass X.align(y)."
+        )

@@ -1,0 +1,87 @@
+"""Alternating least squares for the CP model, on any number of processes.
+
+With the other factors fixed, the best factor of mode n is ``M @ inverse(V)``: ``M`` is the MTTKRP,
+and ``V`` the element-wise product of the other factors' Gram matrices (Kolda and Bader, 2009).
+"""
+
+import math
+
+import numpy as np
+
+from .._linalg import invert_gram, multiply_with_gram, to_cosines
+from ._data import Data
+from ._loop import Iterate
+
+
+class AlternatingLeastSquares:
+    """The state of a sweep is the factors of modes 1 and up; mode 0 is solved first."""
+
+    def __init__(self, data: Data) -> None:
+        self.data = data
+        self._known_grams: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def sweep(self, state: list[np.ndarray]) -> Iterate:
+        """Solve for each factor in turn."""
+        data, factors = self.data, [np.empty(0), *state]
+        for mode in range(len(factors)):
+            product = data.mttkrp(factors, mode)
+            others = self._gram_of_others(factors, mode)
+            factors[mode] = self._multiply(mode, product, invert_gram(others, data.dtype))
+
+        # The error needs no pass over the data: |X - model|² = |X|² - 2 <X, model> + |model|².
+        inner = np.einsum("ij,ij", product, factors[mode], dtype=np.float64)
+        inner = data.partition.sum_over_rows(mode, inner)
+        model = np.vdot(others, self._gram(mode, factors[mode]))
+        error = data.relative_error(data.sum_of_squares - 2 * inner + model)
+        return Iterate(factors[1:], factors[0], data.partition.team.follow_first(error))
+
+    def solve_samples(self, state: list[np.ndarray]) -> np.ndarray:
+        """Solve for mode 0 alone."""
+        factors = [np.empty(0), *state]
+        inverse = invert_gram(self._gram_of_others(factors, 0), self.data.dtype)
+        return self.data.mttkrp(factors, 0) @ inverse.astype(self.data.dtype)
+
+    def orthogonalize(self, state: list[np.ndarray]) -> list[np.ndarray]:
+        """Sweep with each factor made orthonormal, which keeps the components apart."""
+        factors = [np.empty(0), *state]
+        for mode in range(len(factors)):
+            product = self.data.mttkrp(factors, mode)
+            lengths, cosines = _damped_cosines(self.data.gram(product, mode))
+            whitening = np.linalg.inv(np.linalg.cholesky(cosines)).T / lengths[:, None]
+            factors[mode] = self._multiply(mode, product, whitening)
+        return factors[1:]
+
+    def prune(self, state: list[np.ndarray], n_components: int) -> list[np.ndarray]:
+        """Drop, one at a time, the component that the others make up for best."""
+        factors = [np.empty(0), *state]
+        lengths, cosines = _damped_cosines(self._gram_of_others(factors, 0))
+        products = self.data.gram(self.data.mttkrp(factors, 0), 0) / np.outer(lengths, lengths)
+        kept = np.arange(len(lengths))
+        while len(kept) > n_components:
+            inverse = np.linalg.inv(cosines[np.ix_(kept, kept)])
+            loadings = ((inverse @ products[np.ix_(kept, kept)]) * inverse).sum(axis=1)
+            losses = loadings / inverse.diagonal()
+            # The first of near ties, so that rounding does not choose.
+            kept = np.delete(kept, np.argmax(losses <= losses.min() + 1e-9 * losses.max()))
+        kept = self.data.partition.team.backend.broadcast(kept)
+        return [factor.take(kept, axis=1) for factor in state]
+
+    def _multiply(self, mode: int, product: np.ndarray, small: np.ndarray) -> np.ndarray:
+        factor, gram = multiply_with_gram(product, small, self.data.n_threads)
+        self._known_grams[mode] = factor, self.data.partition.sum_over_rows(mode, gram)
+        return factor
+
+    def _gram(self, mode: int, factor: np.ndarray) -> np.ndarray:
+        if mode not in self._known_grams or self._known_grams[mode][0] is not factor:
+            self._known_grams[mode] = factor, self.data.gram(factor, mode)
+        return self._known_grams[mode][1]
+
+    def _gram_of_others(self, factors: list[np.ndarray], mode: int) -> np.ndarray:
+        first, *rest = (self._gram(m, factor) for m, factor in enumerate(factors) if m != mode)
+        return math.prod(rest, start=first)
+
+
+def _damped_cosines(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns' lengths and cosines, made safely invertible for dependent columns."""
+    lengths, cosines = to_cosines(gram)
+    return lengths, cosines + 1e-4 * np.eye(len(gram))

@@ -1,0 +1,66 @@
+"""Starting points for CP: the factors of modes 1 and up."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ._cp_als import AlternatingLeastSquares
+
+_WARM_UP_SWEEPS = 3
+
+
+def with_spares(n_components: int) -> int:
+    """Return how many components the default start tries out."""
+    return n_components + max(2, n_components // 2)
+
+
+def random_start(
+    solver: AlternatingLeastSquares, n_components: int, generator: np.random.Generator
+) -> list[np.ndarray]:
+    """Draw whole factors, so that the start does not depend on the number of ranks."""
+    shape = solver.data.partition.shape
+    return given_start(solver, [generator.random((n, n_components)) for n in shape[1:]])
+
+
+def given_start(solver: AlternatingLeastSquares, factors: list[np.ndarray]) -> list[np.ndarray]:
+    """Keep the rows held, in the data's precision."""
+    rows, dtype = solver.data.partition.rows, solver.data.dtype
+    return [factor[rows(mode)].astype(dtype, copy=False) for mode, factor in enumerate(factors, 1)]
+
+
+def orthogonal_start(
+    solver: AlternatingLeastSquares, n_components: int, generator: np.random.Generator
+) -> list[np.ndarray]:
+    """Try out spare components, and keep the most useful.
+
+    Orthogonalized sweeps (Sharan and Valiant, 2017) stop several components from chasing the
+    strongest one, and the spares make it unlikely that a good one is never found.
+    """
+    state = random_start(solver, with_spares(n_components), generator)
+    for _ in range(_WARM_UP_SWEEPS):
+        state = solver.orthogonalize(state)
+    for _ in range(_WARM_UP_SWEEPS):
+        state = solver.sweep(state).state
+    return solver.prune(state, n_components)
+
+
+def check_factors(init: Any, shape: Sequence[int], n_components: int) -> list[np.ndarray]:
+    """Validate a user's start, and copy its modes 1 and up.
+
+    Mode 0 is solved first and takes up any scale, so its factor and the weights play no part.
+    """
+    if hasattr(init, "factor_matrices"):  # pyttb
+        init = init.factor_matrices
+    if not hasattr(init, "__len__"):
+        raise TypeError(f"init must be 'orthogonal', 'random' or a list of factors, got {init!r}.")
+    if len(init) == 2 and (init[0] is None or np.ndim(init[0]) == 1):
+        init = init[1]  # tensorly's (weights, factors)
+    factors = [np.asarray(factor, np.float64) for factor in init]
+    shapes, needed = [f.shape for f in factors], [(length, n_components) for length in shape]
+    if shapes[1:] != needed[1:] or shapes[0][1:] != (n_components,):
+        raise ValueError(f"init must hold one factor a mode, of shapes {needed}, got {shapes}.")
+    peaks = [np.abs(factor).max(axis=0) for factor in factors[1:]]
+    if not all(np.isfinite(factor).all() for factor in factors) or not np.all(peaks):
+        raise ValueError("init holds NaN, infinity or a column of zeros. Give usable factors.")
+    return [factor / peak for factor, peak in zip(factors[1:], peaks, strict=True)]

@@ -1,0 +1,75 @@
+"""One rank's share of a tensor, scaled so that its squares neither overflow nor underflow."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._threads import split_evenly
+from ..distributed import Partition, Team
+from ..tensor._block import Block
+from ..tensor._convert import Tensor
+from ..tensor._dense_block import DenseBlock
+from ..tensor._layout import order_modes, split_rows
+from ..tensor._sparse_block import SparseBlock
+
+
+@dataclass(frozen=True)
+class Data:
+    """What a solver sees: this rank's block of the tensor ``X / 2**exponent``."""
+
+    block: Block
+    partition: Partition
+    sum_of_squares: float  # Of the scaled tensor, over all ranks.
+    exponent: int
+    n_threads: int
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.block.values.dtype
+
+    def mttkrp(self, factors: list[np.ndarray], mode: int) -> np.ndarray:
+        """Return the rows held of the whole tensor's MTTKRP."""
+        return self.partition.sum_over_entries(mode, self.block.mttkrp(factors, mode))
+
+    def gram(self, factor: np.ndarray, mode: int) -> np.ndarray:
+        """Return the whole factor's Gram matrix, in float64, from the rows held."""
+        factor = factor.astype(np.float64, copy=False)
+        return self.partition.sum_over_rows(mode, factor.T @ factor)
+
+    def relative_error(self, squared_error: float) -> float:
+        """Return |X - model| / |X|, which is 0 for a tensor of zeros."""
+        total = self.sum_of_squares
+        return math.sqrt(max(squared_error, 0) / total) if total else 0.0
+
+
+def split_tensor(X: Tensor, team: Team, n_threads: int) -> Data:
+    """Take this rank's share of a tensor that every rank holds."""
+    block: Block
+    if isinstance(X, np.ndarray):
+        mode, own = 0, split_evenly(len(X), team.size)[team.rank]
+        block = DenseBlock(X[own], n_threads)
+    else:
+        mode = order_modes(X.shape)[0]
+        bounds = split_rows(X.coords[mode], team.size, slice(0, X.shape[mode])).tolist()
+        own = slice(bounds[team.rank], bounds[team.rank + 1])
+        block = SparseBlock(X, own, n_threads)
+    return _scale(block, Partition(team, X.shape, mode, own), n_threads)
+
+
+def _scale(block: Block, partition: Partition, n_threads: int) -> Data:
+    team, exponent = partition.team, 0
+
+    def sum_of_squares() -> float:
+        return float(team.sum(np.array([block.sum_of_squares()]))[0])
+
+    total = sum_of_squares()
+    safe = float(np.finfo(block.values.dtype).max) ** 0.4
+    if not 1 / safe < total < safe:  # NaN and infinity end up here too.
+        with team.together():
+            largest = block.largest_magnitude()
+        exponent = math.frexp(max(team.share(largest)))[1]
+        if exponent:
+            block.values = np.ldexp(block.values, -exponent)  # Exact, and a copy.
+        total = sum_of_squares()
+    return Data(block, partition, total, exponent, n_threads)

@@ -1,0 +1,77 @@
+"""A sum of rank-one tensors: its canonical form, and its distance from the data."""
+
+import math
+
+import numpy as np
+
+from .._linalg import khatri_rao
+from ..tensor._dense_block import DenseBlock
+from ._data import Data
+
+# Below this share of |X|², the expanded square has lost too many digits to cancellation.
+_CANCELLATION = 1e-6
+_CELLS_AT_ONCE = 1 << 16
+
+
+def canonical_form(factors: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return descending weights, and factors with unit columns.
+
+    In modes 1 and up each column's largest entry is positive; mode 0 takes the remaining sign.
+    """
+    lengths = [np.sqrt(np.einsum("ir,ir->r", f, f, dtype=np.float64)) for f in factors]
+    weights = np.prod(lengths, axis=0)
+    signs = [_signs(factor) for factor in factors[1:]]
+    signs.insert(0, np.prod(signs, axis=0))
+    # Rounded, so that equal weights come in the same order on every backend.
+    order = np.argsort(-np.round(weights / (weights.max() or 1), 12), kind="stable")
+    unused = weights[order] == 0
+    units = []
+    for factor, length, sign in zip(factors, lengths, signs, strict=True):
+        unit = factor.take(order, axis=1)
+        unit *= sign[order] / np.where(unused, 1, length[order])
+        unit[:, unused] = len(unit) ** -0.5
+        units.append(unit)
+    return np.sort(weights)[::-1].copy(), units
+
+
+def _signs(factor: np.ndarray) -> np.ndarray:
+    columns = np.ascontiguousarray(factor.T)
+    magnitudes = np.abs(columns)
+    # The first of near ties, so that rounding does not choose.
+    peaks = (magnitudes >= (1 - 1e-6) * magnitudes.max(axis=1, keepdims=True)).argmax(axis=1)
+    return np.where(columns[np.arange(len(columns)), peaks] < 0, -1.0, 1.0)
+
+
+def squared_distance(data: Data, factors: list[np.ndarray], estimate: float | None = None) -> float:
+    """Return |X - model|² in float64. ``estimate`` is a value from the expanded square."""
+    factors = [factor.astype(np.float64, copy=False) for factor in factors]
+    dense = isinstance(data.block, DenseBlock)
+    if estimate is None and (not dense or data.dtype == np.float64):
+        inner = np.einsum("ir,ir", data.mttkrp(factors, 0), factors[0])
+        model = math.prod(data.gram(factor, mode) for mode, factor in enumerate(factors))
+        inner = data.partition.sum_over_rows(0, inner)
+        estimate = float(data.sum_of_squares - 2 * inner + np.sum(model))
+        estimate = data.partition.team.follow_first(estimate)
+    if estimate is not None and (not dense or estimate > _CANCELLATION * data.sum_of_squares):
+        return max(estimate, 0.0)
+    return float(data.partition.team.sum(np.array([_sum_residuals(data.block.values, factors)]))[0])
+
+
+def _sum_residuals(X: np.ndarray, factors: list[np.ndarray]) -> float:
+    if X.size == 0:
+        return 0.0
+    left, right = unfold(factors)
+    matrix, total = X.reshape(len(left), len(right)), 0.0
+    step = max(8, _CELLS_AT_ONCE // len(right))
+    for start in range(0, len(left), step):
+        residual = left[start : start + step] @ right.T
+        residual -= matrix[start : start + step]
+        total += float(np.vdot(residual, residual))
+    return total
+
+
+def unfold(factors: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the smallest two matrices for which ``left @ right.T`` lists the model's cells."""
+    shape = [len(factor) for factor in factors]
+    cut = min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
+    return khatri_rao(factors[:cut]), khatri_rao(factors[cut:])

@@ -1,0 +1,81 @@
+"""The check, before work starts, that all ranks were asked to fit the same model."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from ._team import Team
+
+_MAY_DIFFER = ("backend", "n_threads", "verbose")
+
+
+def agree_on_parameters(team: Team, estimator: BaseEstimator, **state: Any) -> None:
+    """Compare the estimators' parameters, and any other ``state`` that the fit starts from."""
+    if team.size == 1:
+        return
+    parameters = {"estimator": type(estimator).__name__, **estimator.get_params(False), **state}
+    described = {name: _describe(v) for name, v in parameters.items() if name not in _MAY_DIFFER}
+    first, *others = team.share(described)
+    for rank, theirs in enumerate(others, 1):
+        for name in first:
+            if first[name] != theirs.get(name):
+                team.refuse(
+                    ValueError(
+                        f"The ranks have different parameters: {name} is {first[name]} on rank 0 "
+                        f"and {theirs.get(name)} on rank {rank}. Give every rank the same."
+                    )
+                )
+
+
+def agree_on_data(team: Team, contents: Any) -> None:
+    """Compare a fingerprint of the data."""
+    if team.size == 1:
+        return
+    prints = team.share(fingerprint(contents))
+    if odd := [rank for rank, theirs in enumerate(prints) if theirs != prints[0]]:
+        team.refuse(
+            ValueError(
+                f"Ranks 0 and {odd[0]} were given different data. Pass the same data on every rank."
+            )
+        )
+
+
+def fingerprint(value: Any) -> str:
+    """Hash nested arrays and plain values by their contents, the same in every process."""
+    digest = hashlib.sha256()
+    for piece in _pieces(value):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        yield repr(value.tolist()).encode()
+    elif isinstance(value, np.ndarray):
+        yield f"{value.dtype}{value.shape}".encode()
+        yield np.ravel(value).view(np.uint8)
+    elif isinstance(value, Mapping):
+        yield from _pieces(sorted(value.items(), key=lambda item: repr(item[0])))
+    elif isinstance(value, Iterable) and not isinstance(value, str):
+        yield b"["
+        for item in value:
+            yield from _pieces(item)
+        yield b"]"
+    else:
+        yield f"{_describe(value)},".encode()
+
+
+def _describe(value: Any) -> str:
+    if value is None or isinstance(value, str | bool):
+        return repr(value)
+    if isinstance(value, Real):
+        return str(value).removesuffix(".0")
+    if isinstance(value, Iterable):
+        return f"<{type(value).__name__} with fingerprint {fingerprint(value)[:12]}>"
+    if callable(value):
+        return getattr(value, "__qualname__", type(value).__name__)
+    return f"<{type(value).__name__}>"

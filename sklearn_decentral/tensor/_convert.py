@@ -1,0 +1,101 @@
+"""Turning what users pass into one of two forms: a SparseTensor or a C-contiguous array."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+from .._labels import find
+from ._sparse_tensor import SparseTensor
+
+Tensor = np.ndarray | SparseTensor
+
+
+def as_sparse_tensor(X: Any) -> SparseTensor | None:
+    """Convert any library's sparse tensor, without importing it. Return None for dense data."""
+    if isinstance(X, SparseTensor):
+        return X
+    if scipy.sparse.issparse(X):
+        coo = X.tocoo()
+        coords, values = coo.coords, coo.data
+    elif hasattr(X, "asformat") and hasattr(X, "fill_value"):  # pydata sparse
+        if X.fill_value != 0:
+            raise ValueError(f"A sparse array's fill_value must be 0, got {X.fill_value}.")
+        coo = X.asformat("coo")
+        coords, values = coo.coords, coo.data
+    elif hasattr(X, "subs") and hasattr(X, "vals"):  # pyttb
+        coords, values = X.subs.reshape(-1, len(X.shape)).T, X.vals.ravel()
+    else:
+        return None
+    if len(X.shape) < 2:
+        raise ValueError(f"X must have at least 2 modes, got shape {X.shape}. Reshape your data.")
+    return SparseTensor(coords, values, X.shape)
+
+
+def as_tensor(X: Any) -> Tensor:
+    """Convert input of any kind. Its values are not yet known to be finite."""
+    if (sparse := as_sparse_tensor(X)) is not None:
+        return sparse
+    if type(X).__module__.startswith("pyttb"):
+        X = X.double()
+    if np.ma.is_masked(X):
+        raise ValueError("X has masked cells, and missing cells are not supported. Fill them in.")
+    X = check_array(
+        X,
+        dtype=(np.float64, np.float32),
+        order="C",
+        allow_nd=True,
+        ensure_all_finite=False,
+        ensure_min_samples=0,
+        ensure_min_features=0,
+        input_name="X",
+    )
+    return np.asarray(X)
+
+
+def fold(X: Tensor, sample_shape: Sequence[int] | None) -> Tensor:
+    """Give each row of a matrix the shape ``sample_shape``."""
+    if sample_shape is None or X.shape[1:] == tuple(sample_shape):
+        return X
+    if X.shape[1:] != (math.prod(sample_shape),):
+        raise ValueError(
+            f"sample_shape={tuple(sample_shape)} folds rows of {math.prod(sample_shape)} "
+            f"features, but X has shape {X.shape}."
+        )
+    shape = (X.shape[0], *sample_shape)
+    if isinstance(X, np.ndarray):
+        return X.reshape(shape)
+    coords = np.array([X.coords[0], *np.unravel_index(X.coords[1], sample_shape)])
+    return SparseTensor(coords, X.values, shape, [X.labels[0], *[None] * len(sample_shape)])
+
+
+def relabel(X: SparseTensor, labels: Sequence[np.ndarray | None]) -> tuple[SparseTensor, int]:
+    """Renumber the modes that have labels on both sides, so that they follow ``labels``.
+
+    Returns the tensor without the entries whose label is not there, and the number of such labels.
+    """
+    moves = {
+        mode: find(old, among=new)
+        for mode, (old, new) in enumerate(zip(X.labels, labels, strict=True))
+        if old is not None and new is not None and not np.array_equal(old, new)
+    }
+    if not moves:
+        return X, 0
+    coords, shape, new_labels = X.coords.astype(np.int64), list(X.shape), list(X.labels)
+    for mode, positions in moves.items():
+        coords[mode] = positions[coords[mode]]
+        new_labels[mode] = labels[mode]
+        shape[mode] = len(labels[mode])  # type: ignore[arg-type]  # Modes in moves have labels.
+    kept = (coords >= 0).all(axis=0)
+    moved = SparseTensor(
+        coords[:, kept], X.values[kept], shape, new_labels, mode_names=X.mode_names
+    )
+    return moved, sum(int((positions < 0).sum()) for positions in moves.values())
+
+
+def contents(X: Tensor) -> list[Any]:
+    """List the arrays and values that make a tensor what it is."""
+    return [X] if isinstance(X, np.ndarray) else [X.shape, *X.coords, X.values, X.labels]

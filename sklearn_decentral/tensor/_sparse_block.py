@@ -1,0 +1,121 @@
+"""The sparse MTTKRP: packs factors for the SIMD kernels and spreads rows over threads."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from .._simd import CACHE_LINE, aligned_empty, make_lanes
+from .._threads import run_each, worthwhile_threads
+from ._block import Block
+from ._layout import order_modes, split_rows
+from ._mttkrp import mttkrp_for_fibers, mttkrp_for_leaf, mttkrp_for_root
+from ._sparse_tensor import SparseTensor, read_only
+
+# Each width is one compiled variant. Wider factors are cut into several panels.
+_PANEL_BYTES = (32, 64, 128, 192, 256)
+
+
+def plan_panels(n_columns: int, itemsize: int) -> tuple[int, int]:
+    """Return how many panels hold ``n_columns``, and how wide each is."""
+    n_panels = -(-n_columns * itemsize // _PANEL_BYTES[-1])
+    panel_bytes = next(size for size in _PANEL_BYTES if size * n_panels >= n_columns * itemsize)
+    return n_panels, panel_bytes // itemsize
+
+
+class SparseBlock(Block):
+    """The nonzeros in some rows of a tensor's longest mode. Nothing is copied."""
+
+    def __init__(self, X: SparseTensor, rows: slice, n_threads: int) -> None:
+        self._root, self._fiber, *self._leaves = order_modes(X.shape)
+        self.shape = tuple(
+            rows.stop - rows.start if mode == self._root else length
+            for mode, length in enumerate(X.shape)
+        )
+        root_indices = X.coords[self._root]
+        starts = root_indices.searchsorted(
+            np.arange(rows.start, rows.stop + 1, dtype=root_indices.dtype)
+        )
+        own = slice(starts[0], starts[-1])
+        self.values = X.values[own]
+        self._indices = [indices[own] for indices in X.coords]
+        self._starts = (starts - starts[0]).astype(np.uint64)
+        n_parts = worthwhile_threads(16 * len(self.values), n_threads)
+        cuts = split_rows(root_indices[own], n_parts, rows) - rows.start
+        self._parts = [slice(*ends) for ends in pairwise(cuts.tolist())]
+        self._packed: dict[int, tuple[np.ndarray, list[np.ndarray]]] = {}
+
+    def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+        panels = {m: self._pack(m, factor) for m, factor in enumerate(factors) if m != mode}
+        compute = self._gather if mode == self._root else self._scatter
+        products = [
+            compute(dict(zip(panels, panel, strict=True)), mode)
+            for panel in zip(*panels.values(), strict=True)
+        ]
+        product = products[0] if len(products) == 1 else np.hstack(products)
+        return product[:, : factors[mode - 1].shape[1]]
+
+    def _pack(self, mode: int, factor: np.ndarray) -> list[np.ndarray]:
+        """Cut a factor into aligned panels, padded with zeros to a width that has a kernel."""
+        if mode in self._packed and self._packed[mode][0] is factor:
+            return self._packed[mode][1]
+        if len(factor) != self.shape[mode]:  # The kernels would read out of bounds.
+            raise ValueError(f"Factor {mode} has {len(factor)} rows, not {self.shape[mode]}.")
+        n_panels, width = plan_panels(factor.shape[1], factor.itemsize)
+        if factor.shape[1] == width and factor.flags.carray and not factor.ctypes.data % CACHE_LINE:
+            return [factor]
+        panels = [aligned_empty((len(factor), width), factor.dtype) for _ in range(n_panels)]
+        panels[-1].fill(0)
+        for number, panel in enumerate(panels):
+            columns = factor[:, number * width : (number + 1) * width]
+            panel[:, : columns.shape[1]] = columns
+        self._packed[mode] = factor, panels
+        return panels
+
+    def _gather(self, panels: dict[int, np.ndarray], mode: int) -> np.ndarray:
+        """Compute the root's product; threads write separate rows."""
+        fiber_factor = panels[self._fiber]
+        width = fiber_factor.shape[1]
+        out = aligned_empty((self.shape[mode], width), fiber_factor.dtype)
+        leaf_factors = tuple(panels[leaf] for leaf in self._leaves)
+
+        def work(rows: slice) -> None:
+            nonzeros = self._nonzeros(rows, self._fiber, self._leaves)
+            mttkrp_for_root(*nonzeros, fiber_factor, leaf_factors, out[rows], make_lanes(width))
+
+        run_each(work, self._parts)
+        return out
+
+    def _scatter(self, panels: dict[int, np.ndarray], mode: int) -> np.ndarray:
+        """Compute another mode's product; each thread fills its own copy."""
+        root_factor = panels[self._root]
+        width = root_factor.shape[1]
+        others = [other for other in (self._fiber, *self._leaves) if other != mode]
+        other_factors = tuple(panels[other] for other in others)
+        add_product = mttkrp_for_fibers if mode == self._fiber else mttkrp_for_leaf
+
+        def work(parts: list[slice]) -> np.ndarray:
+            rows = slice(parts[0].start, parts[-1].stop)
+            out = aligned_empty((self.shape[mode], width), root_factor.dtype)
+            out.fill(0)
+            nonzeros = self._nonzeros(rows, mode, others)
+            add_product(*nonzeros, root_factor[rows], other_factors, out, make_lanes(width))
+            return out
+
+        # A copy costs as much as a nonzero for each of its rows, so long modes get fewer.
+        n_copies = max(1, len(self.values) // (4 * self.shape[mode]))
+        step = -(-len(self._parts) // n_copies)
+        groups = [self._parts[first : first + step] for first in range(0, len(self._parts), step)]
+        total, *copies = run_each(work, groups)
+        for copy in copies:
+            total += copy
+        return total
+
+    def _nonzeros(self, rows: slice, mode: int, others: list[int]) -> tuple:
+        """Collect the arguments that every kernel starts with."""
+        return (
+            self._starts[rows.start : rows.stop + 1],
+            read_only(self.values),  # One compiled variant, whether or not the input is writable.
+            self._indices[mode],
+            tuple(self._indices[other] for other in others),
+        )
