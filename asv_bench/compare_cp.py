@@ -86,12 +86,14 @@ def fits():
         show(f"50-sweep fit, {name}", *times, "GenTen")
 
 
-def tensorly_fit(X, rank, n_sweeps, tol=1e-300, init="random"):
-    return parafac(X, rank, n_sweeps, init, tol=tol, random_state=0, return_errors=True)[1][-1]
+def tensorly_fit(X, rank, n_sweeps, tol=1e-300, seed=0):
+    return parafac(X, rank, n_sweeps, "random", tol=tol, random_state=seed, return_errors=True)[1][
+        -1
+    ]
 
 
-def pyttb_fit(X, rank, n_sweeps, tol=0):
-    np.random.seed(0)  # noqa: NPY002  # pyttb draws from the global generator.
+def pyttb_fit(X, rank, n_sweeps, tol=0, seed=0):
+    np.random.seed(seed)  # noqa: NPY002  # pyttb draws from the global generator.
     return 1 - pyttb.cp_als(X, rank, stoptol=tol, maxiters=n_sweeps, printitn=0)[2]["fit"]
 
 
@@ -105,21 +107,29 @@ def dense():
     show("sweep, dense 200^3, rank 16", ours, min(peers), ("tensorly", "pyttb")[np.argmin(peers)])
 
 
+def seconds_to_reach(goal, X, rank, seed):
+    """Time the shortest default fit that is as good; infinite from a worse local minimum."""
+    model = CPDecomposition(rank, tol=0, n_threads=1, random_state=seed)
+    for n_sweeps in np.unique(np.geomspace(1, 500, 25).astype(int)):
+        if model.set_params(max_iter=n_sweeps).fit(X).relative_error_ <= goal:
+            return median_seconds(partial(model.fit, X), repeats=3)[0]
+    return np.inf
+
+
 def real():
-    """Time each peer to its own end, and a default fit until its error is as low."""
+    """Run each peer to its own end from five starts; we must reach its median error."""
     for name, (X, rank) in real_dense_problems().items():
         for peer_name, peer in (
             ("tensorly", partial(tensorly_fit, X, rank, 300, 1e-7)),
             ("pyttb", partial(pyttb_fit, pyttb.tensor(X), rank, 300, 1e-7)),
         ):
-            goal = peer()
-            model = CPDecomposition(rank, tol=0, n_threads=1, random_state=0)
-            for n_sweeps in np.unique(np.geomspace(1, 1000, 50).astype(int)):
-                if model.set_params(max_iter=n_sweeps).fit(X).relative_error_ <= goal:
-                    break
-            times = median_seconds(partial(model.fit, X), peer, repeats=3)
-            missed = "" if model.relative_error_ <= goal else " (not reached)"
-            show(f"same error, {name}{missed}", *times, peer_name)
+            errors, times = [], []
+            for seed in range(5):
+                start = time.perf_counter()
+                errors.append(peer(seed))
+                times.append(time.perf_counter() - start)
+            ours = [seconds_to_reach(np.median(errors), X, rank, seed) for seed in range(5)]
+            show(f"same error, {name}", np.median(ours), np.median(times), peer_name)
 
 
 def resources():

@@ -9,10 +9,7 @@ import numpy as np
 
 def as_labels(values: Any) -> np.ndarray:
     """Copy labels into the same kind of array whichever library they come from."""
-    if hasattr(values, "__array__"):
-        labels = np.array(values)
-    else:
-        labels = np.fromiter(values, object)
+    labels = np.array(values) if hasattr(values, "__array__") else np.fromiter(values, object)
     if labels.ndim != 1:
         raise ValueError(f"Labels must be one-dimensional, got shape {labels.shape}.")
     if labels.dtype.kind in "UT":

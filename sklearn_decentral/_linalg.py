@@ -1,14 +1,12 @@
-"""Small and tall-and-skinny linear algebra on factor matrices."""
+"""Small linear algebra on factor matrices."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import lapack
 
-from ._simd import aligned_empty
-from ._threads import run_each, split_evenly, worthwhile_threads
+from ._simd import kernel
 
-_CACHED_ELEMENTS = 1 << 14
+_EPSILON = {4: float(np.finfo(np.float32).eps), 8: float(np.finfo(np.float64).eps)}
 
 
 def khatri_rao(factors: Sequence[np.ndarray]) -> np.ndarray:
@@ -28,37 +26,38 @@ def to_cosines(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def invert_gram(gram: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Invert a Gram matrix, ignoring the directions that rounding in ``dtype`` has swamped."""
-    cutoff = 4 * len(gram) * np.finfo(dtype).eps
+    cutoff = 4 * len(gram) * _EPSILON[dtype.itemsize]
+    inverse = gram.copy()
+    if _invert_in_place(inverse, cutoff):
+        return inverse
     lengths, cosines = to_cosines(gram)
-    scale = lengths[:, None] * lengths
-    cholesky, failed = lapack.dpotrf(cosines)
-    if not failed:
-        half = lapack.dtrtri(cholesky)[0]
-        inverse = half @ half.T
-        if inverse.trace() * cutoff < 1:  # The trace bounds 1 / (the least eigenvalue).
-            return inverse / scale
     eigenvalues, vectors = np.linalg.eigh(cosines)
     kept = eigenvalues > cutoff
-    return (vectors[:, kept] / eigenvalues[kept]) @ vectors[:, kept].T / scale
+    return (vectors[:, kept] / eigenvalues[kept]) @ vectors[:, kept].T / np.outer(lengths, lengths)
 
 
-def multiply_with_gram(
-    tall: np.ndarray, small: np.ndarray, n_threads: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return ``tall @ small`` and its Gram matrix in float64, in one pass through the cache."""
-    small = small.astype(tall.dtype, copy=False)
-    width = small.shape[1]
-    product = aligned_empty((len(tall), width), tall.dtype)
-    step = max(_CACHED_ELEMENTS // width, 256)
-
-    def multiply(part: slice) -> np.ndarray:
-        gram = np.zeros((width, width))
-        for start in range(part.start, part.stop, step):
-            rows = slice(start, min(start + step, part.stop))
-            block = np.matmul(tall[rows], small, out=product[rows])
-            gram += block.T @ block
-        return gram
-
-    n_parts = worthwhile_threads(tall.size * width // 4, n_threads)
-    first, *others = run_each(multiply, split_evenly(len(tall), n_parts))
-    return product, sum(others, first)
+@kernel
+def _invert_in_place(gram: np.ndarray, cutoff: float) -> bool:
+    """Gauss-Jordan elimination, which gives up if the columns are nearly dependent."""
+    size = len(gram)
+    squared_lengths, pivot_row = np.empty(size), np.empty(size)
+    for k in range(size):
+        squared_lengths[k] = gram[k, k]
+    for k in range(size):
+        pivot = gram[k, k]
+        if not pivot > cutoff * squared_lengths[k]:
+            return False
+        gram[k, k] = 1
+        for j in range(size):
+            pivot_row[j] = gram[k, j] / pivot
+        for i in range(size):
+            multiple = gram[i, k]
+            gram[i, k] = 0
+            for j in range(size):
+                gram[i, j] -= multiple * pivot_row[j]
+        for j in range(size):
+            gram[k, j] = pivot_row[j]
+    trace = 0.0  # Of the cosines' inverse; it bounds 1 / (their least eigenvalue).
+    for k in range(size):
+        trace += gram[k, k] * squared_lengths[k]
+    return trace * cutoff < 1

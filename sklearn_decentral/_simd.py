@@ -10,14 +10,15 @@ from collections.abc import Callable
 from typing import Any, no_type_check
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
-from numpy.typing import DTypeLike
+from numba.extending import models, overload, register_model
 
-CACHE_LINE = 64
+Lanes = tuple[int, ...]
+
+# Untyped, because callers leave out an intrinsic's first parameter.
+intrinsic: Any = numba.extending.intrinsic
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,24 +36,22 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 inlined = numba.njit(inline="always")
 
 
-def make_lanes(width: int) -> tuple[int, ...]:
+def make_lanes(width: int) -> Lanes:
     """Express a vector width as a tuple, whose length Numba knows at compile time."""
     return (0,) * width
 
 
-def aligned_empty(shape: tuple[int, int], dtype: DTypeLike) -> np.ndarray:
-    """Allocate a matrix that starts on a cache line, so that no vector straddles two."""
-    n_bytes = shape[0] * shape[1] * np.dtype(dtype).itemsize
-    raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
-
-
 class Vector(types.Type):
-    """Numba's type for ``width`` floats in registers."""
+    """Numba's type for ``width`` floats in registers.
+
+    They are held in pieces of at most 512 bits, because LLVM breaks a vector whose width is not a
+    power of two into scalars.
+    """
 
     def __init__(self, dtype: types.Float, width: int) -> None:
         self.dtype = dtype
         self.width = width
+        self.piece_width = min(width, 512 // dtype.bitwidth)
         super().__init__(f"Vector({dtype}, {width})")
 
 
@@ -60,7 +59,8 @@ class Vector(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.width))
+        piece = ir.VectorType(element, vector.piece_width)
+        super().__init__(manager, vector, ir.ArrayType(piece, vector.width // vector.piece_width))
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
@@ -75,11 +75,13 @@ def _as_vector(context: Any, builder: Any, value: Any, source: Any, vector: Vect
     """Repeat a scalar in every lane; pass a vector through."""
     if isinstance(source, Vector):
         return value
-    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    pieces = context.get_value_type(vector)
+    empty = ir.Constant(pieces.element, ir.Undefined)
     scalar = context.cast(builder, value, source, vector.dtype)
     first = builder.insert_element(empty, scalar, cgutils.int32_t(0))
-    lane_zero = ir.Constant(ir.VectorType(cgutils.int32_t, vector.width), None)
-    return builder.shuffle_vector(first, empty, lane_zero)
+    lane_zero = ir.Constant(ir.VectorType(cgutils.int32_t, vector.piece_width), None)
+    piece = builder.shuffle_vector(first, empty, lane_zero)
+    return cgutils.pack_array(builder, [piece] * pieces.count)
 
 
 @intrinsic
@@ -140,8 +142,10 @@ def _define_operator(instruction: str, *spellings: Callable[..., Any]) -> None:
     def apply(_: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             other = _as_vector(context, builder, args[1], right, left)
+            pairs = zip(*(cgutils.unpack_tuple(builder, v) for v in (args[0], other)), strict=True)
             # "contract" lets LLVM fuse a product and a sum into one multiply-add.
-            return getattr(builder, instruction)(args[0], other, flags=["contract"])
+            pieces = [getattr(builder, instruction)(*pair, flags=["contract"]) for pair in pairs]
+            return cgutils.pack_array(builder, pieces)
 
         return left(left, right), generate
 

@@ -56,12 +56,16 @@ def count_threads(requested: int | None, ranks_on_host: int = 1) -> int:
 
 def run_each(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """Run every task at once, the first on the calling thread."""
+    if len(tasks) == 1:
+        return [function(tasks[0])]
     others = [_state.pool.submit(function, task) for task in tasks[1:]]
     return [*map(function, tasks[:1]), *(future.result() for future in others)]
 
 
 def split_evenly(length: int, n_parts: int) -> list[slice]:
     """Cut ``range(length)`` into consecutive parts whose lengths differ by at most one."""
+    if n_parts == 1:
+        return [slice(0, length)]
     return [slice(*ends) for ends in pairwise(length * k // n_parts for k in range(n_parts + 1))]
 
 

@@ -2,8 +2,8 @@
 
 from ._base import Backend
 from ._connection import BackendError, Traffic
-from ._launcher import detect_launch
 from ._horovod import HorovodBackend
+from ._launcher import detect_launch
 from ._serial import SerialBackend
 from ._transport import Transport
 

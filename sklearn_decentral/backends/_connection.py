@@ -69,7 +69,7 @@ class Pending(Generic[Result]):
         except Empty:
             reason = (
                 f"Timed out: no answer from another rank within timeout={self._timeout:g} s. It is "
-                "stuck or gone, or runs other code; if it is only slow, raise the backend's timeout."
+                "stuck or gone, or runs other code; if it is only slow, raise the timeout."
             )
             self._connection.fail(reason)
             raise BackendTimeoutError(reason) from None

@@ -95,8 +95,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
 
     def _store(self, attributes: dict[str, Any]) -> None:
         """Replace the fitted model at once, so that a failed fit leaves the old one whole."""
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(attributes)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(attributes)
 
     def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
         """Return new samples aligned with the fitted modes, and as they were before that."""

@@ -235,7 +235,7 @@ class CPDecomposition(Decomposition):
 
     def __dir__(self) -> list[str]:
         # scikit-learn's notebook display reads every attribute listed, and this one may be huge.
-        return [name for name in super().__dir__() if name != "components_"]
+        return [n for n in object.__dir__(self) if n != "components_" and hasattr(self, n)]
 
     @property
     def _n_features_out(self) -> int:

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from .._linalg import invert_gram, multiply_with_gram, to_cosines
+from .._linalg import invert_gram, to_cosines
+from .._tall import multiply
 from ._data import Data
 from ._loop import Iterate
 
@@ -26,7 +27,7 @@ class AlternatingLeastSquares:
         for mode in range(len(factors)):
             product = data.mttkrp(factors, mode)
             others = self._gram_of_others(factors, mode)
-            factors[mode] = self._multiply(mode, product, invert_gram(others, data.dtype))
+            factors[mode] = multiply(product, invert_gram(others, data.dtype), data.n_threads)
 
         # The error needs no pass over the data: |X - model|² = |X|² - 2 <X, model> + |model|².
         inner = np.einsum("ij,ij", product, factors[mode], dtype=np.float64)
@@ -39,7 +40,7 @@ class AlternatingLeastSquares:
         """Solve for mode 0 alone."""
         factors = [np.empty(0), *state]
         inverse = invert_gram(self._gram_of_others(factors, 0), self.data.dtype)
-        return self.data.mttkrp(factors, 0) @ inverse.astype(self.data.dtype)
+        return multiply(self.data.mttkrp(factors, 0), inverse, self.data.n_threads)
 
     def orthogonalize(self, state: list[np.ndarray]) -> list[np.ndarray]:
         """Sweep with each factor made orthonormal, which keeps the components apart."""
@@ -48,7 +49,7 @@ class AlternatingLeastSquares:
             product = self.data.mttkrp(factors, mode)
             lengths, cosines = _damped_cosines(self.data.gram(product, mode))
             whitening = np.linalg.inv(np.linalg.cholesky(cosines)).T / lengths[:, None]
-            factors[mode] = self._multiply(mode, product, whitening)
+            factors[mode] = multiply(product, whitening, self.data.n_threads)
         return factors[1:]
 
     def prune(self, state: list[np.ndarray], n_components: int) -> list[np.ndarray]:
@@ -65,11 +66,6 @@ class AlternatingLeastSquares:
             kept = np.delete(kept, np.argmax(losses <= losses.min() + 1e-9 * losses.max()))
         kept = self.data.partition.team.backend.broadcast(kept)
         return [factor.take(kept, axis=1) for factor in state]
-
-    def _multiply(self, mode: int, product: np.ndarray, small: np.ndarray) -> np.ndarray:
-        factor, gram = multiply_with_gram(product, small, self.data.n_threads)
-        self._known_grams[mode] = factor, self.data.partition.sum_over_rows(mode, gram)
-        return factor
 
     def _gram(self, mode: int, factor: np.ndarray) -> np.ndarray:
         if mode not in self._known_grams or self._known_grams[mode][0] is not factor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._tall import gram
 from .._threads import split_evenly
 from ..distributed import Partition, Team
 from ..tensor._block import Block
@@ -34,8 +35,7 @@ class Data:
 
     def gram(self, factor: np.ndarray, mode: int) -> np.ndarray:
         """Return the whole factor's Gram matrix, in float64, from the rows held."""
-        factor = factor.astype(np.float64, copy=False)
-        return self.partition.sum_over_rows(mode, factor.T @ factor)
+        return self.partition.sum_over_rows(mode, gram(factor, self.n_threads))
 
     def relative_error(self, squared_error: float) -> float:
         """Return |X - model| / |X|, which is 0 for a tensor of zeros."""

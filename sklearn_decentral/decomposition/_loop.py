@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._simd import aligned_empty
+from .._tall import step_beyond
 
 # A smaller fall of the squared error could be rounding, which differs between backends.
 _SIGNIFICANT = 1e-12
@@ -90,10 +90,4 @@ def _improves(new: Iterate, old: Iterate) -> bool:
 def _look_ahead(
     behind: list[np.ndarray], current: list[np.ndarray], step: float
 ) -> list[np.ndarray]:
-    ahead = []
-    for old, new in zip(behind, current, strict=True):
-        moved = np.subtract(new, old, out=aligned_empty(new.shape, new.dtype))
-        moved *= step
-        moved += new
-        ahead.append(moved)
-    return ahead
+    return [step_beyond(old, new, step) for old, new in zip(behind, current, strict=True)]

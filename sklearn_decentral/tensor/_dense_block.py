@@ -8,6 +8,7 @@ order 3, two sweeps take three large products in place of six.
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class DenseBlock(Block):
             return np.zeros((self.shape[mode], rank), factors[mode - 1].dtype)
         reusable = [m != mode and factors[m] is old for m, old in self._contracted.items()]
         if not reusable or not all(reusable):
-            self._contract(factors, self._choose_modes(mode))
+            self._contract(factors, _modes_to_contract(self.shape, mode))
 
         remaining = [m for m in range(len(factors)) if m not in self._contracted]
         before = [factors[m] for m in remaining if m < mode]
@@ -48,22 +49,6 @@ class DenseBlock(Block):
             weights = np.ascontiguousarray(khatri_rao(after).T)
             product = product.reshape(rank, -1, weights.shape[1]) @ weights[..., None]
         return product.reshape(rank, -1).T
-
-    def _choose_modes(self, mode: int) -> range:
-        """Pick the neighbouring modes whose contraction costs least for each MTTKRP it serves."""
-        order, size = len(self.shape), self.values.size
-
-        def cost(modes: range) -> float:
-            length = math.prod(self.shape[m] for m in modes)
-            n_served = (modes.start - mode) % order
-            small_steps = length + n_served * size / length
-            # A product whose operands are all thin wastes most of BLAS's registers.
-            trailing = math.prod(self.shape[modes.stop :])
-            waste = 1 if modes.stop == order else max(1, 32 / trailing)
-            return (size * waste + _SMALL_STEP_COST * small_steps) / n_served
-
-        ranges = [range(a, b) for a in range(order) for b in range(a + 1, order + 1)]
-        return min((modes for modes in ranges if mode not in modes), key=cost)
 
     def _contract(self, factors: Sequence[np.ndarray], modes: range) -> None:
         weights = khatri_rao([factors[m] for m in modes]).T
@@ -82,3 +67,20 @@ class DenseBlock(Block):
         n_parts = worthwhile_threads(cube.size * rank // 4, self._n_threads)
         run_each(multiply, split_evenly(n_slices if n_slices > 1 else width, n_parts))
         self._partial, self._contracted = partial, {m: factors[m] for m in modes}
+
+
+@lru_cache(256)
+def _modes_to_contract(shape: tuple[int, ...], mode: int) -> range:
+    """Pick the neighbouring modes whose contraction costs least for each MTTKRP that it serves."""
+    order, size = len(shape), math.prod(shape)
+
+    def cost(modes: range) -> float:
+        length = math.prod(shape[m] for m in modes)
+        n_served = (modes.start - mode) % order
+        small_steps = length + n_served * size / length
+        # Many thin products waste most of BLAS's registers.
+        waste = 1 if modes.stop == order else max(1, 32 / math.prod(shape[modes.stop :]))
+        return (size * waste + _SMALL_STEP_COST * small_steps) / n_served
+
+    ranges = [range(a, b) for a in range(order) for b in range(a + 1, order + 1)]
+    return min((modes for modes in ranges if mode not in modes), key=cost)

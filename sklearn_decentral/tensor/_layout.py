@@ -8,9 +8,12 @@ adjacent too, which lets the CPU predict where each ends. The other modes are *l
 from collections.abc import Sequence
 
 import numpy as np
+from numpy import ndarray
+
+from .._simd import inlined, kernel
 
 _CHUNK = 1 << 15  # Nonzeros handled at once, which keeps temporaries small and in cache.
-_LONGEST_PREDICTED_FIBER = 31
+_LONGEST_PREDICTED_FIBER = 15
 
 
 def order_modes(shape: Sequence[int]) -> list[int]:
@@ -19,96 +22,123 @@ def order_modes(shape: Sequence[int]) -> list[int]:
     return [root, *reversed(others)]
 
 
-def arrange(
-    coords: np.ndarray, values: np.ndarray, shape: Sequence[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Copy nonzeros into this order, adding up those with the same coordinate."""
-    modes = order_modes(shape)
-    order = _sort_order([(coords[mode], shape[mode]) for mode in modes])
-    arranged = np.empty(coords.shape, np.int32 if max(shape) < 2**31 else np.int64)
-    summed = np.empty(len(values), np.float32 if values.dtype == np.float32 else np.float64)
-    n_kept = 0
-    for chunk in _chunks(len(order)):
-        picked = order[chunk]
-        new_coords = np.array([indices[picked] for indices in coords], arranged.dtype)
-        new_values = values[picked].astype(summed.dtype, copy=False)
-        if n_kept and np.array_equal(new_coords[:, 0], arranged[:, n_kept - 1]):
-            n_kept -= 1  # A repeated coordinate straddles two chunks.
-            new_values[0] += summed[n_kept]
-        new_coords, new_values = _add_repeats(new_coords, new_values)
-        arranged[:, n_kept : n_kept + len(new_values)] = new_coords
-        summed[n_kept : n_kept + len(new_values)] = new_values
-        n_kept += len(new_values)
-    del order
+def split_rows(root_indices: ndarray, n_parts: int, rows: slice) -> ndarray:
+    """Find the ``n_parts + 1`` bounds that cut ``rows`` into parts with about equal nonzeros."""
+    if len(root_indices) == 0:
+        return np.array([rows.start] + [rows.stop] * n_parts)
+    cuts = root_indices[len(root_indices) * np.arange(1, n_parts) // n_parts]
+    return np.array([rows.start, *cuts, rows.stop], np.int64)
 
-    arranged, summed = arranged[:, :n_kept], summed[:n_kept]
-    if 2 * n_kept < len(values):  # Mostly repeats: release the unused tail.
-        arranged, summed = arranged.copy(), summed.copy()
+
+def arrange(coords: ndarray, values: ndarray, shape: Sequence[int]) -> tuple[ndarray, ndarray]:
+    """Copy nonzeros into this order, adding up those with the same coordinate."""
+    coords, order = _sort(coords, shape)
+    summed = np.empty(len(values), np.float32 if values.dtype == np.float32 else np.float64)
+    for chunk in _chunks(len(values)):
+        summed[chunk] = values[order[chunk]]
+    del order
+    nnz = _add_repeats(coords, summed)
     if len(shape) > 2:
-        for chunk in _chunks(n_kept):
-            by_length = _order_by_fiber_length(arranged[modes[0], chunk], arranged[modes[1], chunk])
-            for array in (*arranged, summed):
-                array[chunk] = array[chunk][by_length]
-    return arranged, summed
+        _group_fibers(coords, summed, nnz, *order_modes(shape)[:2])
+    if 2 * nnz < len(values):  # Mostly repeats: release the unused tail.
+        return coords[:, :nnz].copy(), summed[:nnz].copy()
+    return coords[:, :nnz], summed[:nnz]
 
 
 def _chunks(length: int) -> list[slice]:
     return [slice(start, start + _CHUNK) for start in range(0, length, _CHUNK)]
 
 
-def _sort_order(keys: list[tuple[np.ndarray, int]]) -> np.ndarray:
-    """Find the order that sorts by several keys, each given with its bound, the first foremost.
+def _sort(coords: ndarray, shape: Sequence[int]) -> tuple[ndarray, ndarray]:
+    """Return the sorted coordinates, and the position that each had.
 
-    NumPy sorts 64-bit integers many times faster than it runs ``lexsort``, so as many keys as fit
-    are packed above the position, and the result is sorted. Keys that do not fit take another pass.
+    NumPy sorts 64-bit integers many times faster than it runs ``lexsort``, so as many modes as fit
+    are packed above the position. Modes that do not fit take another pass.
     """
-    length = len(keys[0][0])
-    position_bits = length.bit_length()
-    digits = []  # (key, shift, bits), the least significant first
-    for key, bound in reversed(keys):
-        bits = max(bound - 1, 1).bit_length()
-        digits += [(key, shift, min(bits - shift, 24)) for shift in range(0, bits, 24)]
-
-    order = None
-    while digits:
-        packed, n_bits = np.arange(length, dtype=np.int64), position_bits
-        while digits and n_bits + digits[0][2] < 64:
-            key, shift, bits = digits.pop(0)
-            for chunk in _chunks(length):
-                digit = key[chunk if order is None else order[chunk]].astype(np.int64, copy=False)
-                packed[chunk] |= ((digit >> shift) & (2**bits - 1)) << n_bits
-            n_bits += bits
-        packed.sort()
-        packed &= 2**position_bits - 1
-        order = packed if order is None else order[packed]
-    return order  # type: ignore[return-value]  # There is at least one key.
-
-
-def _changes(indices: np.ndarray) -> np.ndarray:
-    """Mark the first element and each one that differs from the one before."""
-    changes = np.ones(indices.shape, bool)
-    np.not_equal(indices[..., 1:], indices[..., :-1], out=changes[..., 1:])
-    return changes
-
-
-def _add_repeats(coords: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    is_new = _changes(coords).any(axis=0)
-    if is_new.all():
-        return coords, values
-    return coords.compress(is_new, axis=1), np.bincount(is_new.cumsum() - 1, values)
+    nnz = coords.shape[1]
+    bits = [max(length - 1, 1).bit_length() for length in shape]
+    waiting, order = order_modes(shape), None
+    while waiting:
+        packed, shifts, n_bits = np.arange(nnz, dtype=np.int64), {}, nnz.bit_length()
+        while waiting and n_bits + bits[waiting[-1]] < 64:
+            mode = waiting.pop()
+            shifts[mode], n_bits = n_bits, n_bits + bits[mode]
+            for chunk in _chunks(nnz):
+                indices = coords[mode][chunk if order is None else order[chunk]]
+                packed[chunk] |= indices.astype(np.int64, copy=False) << shifts[mode]
+        if shifts:
+            packed.sort()
+        else:  # A mode so long that it leaves no room for the position.
+            indices = coords[waiting.pop()]
+            packed = np.argsort(indices if order is None else indices[order], kind="stable")
+        if not waiting:  # Unpacking the last pass's modes is faster than gathering them.
+            result = np.empty(coords.shape, np.int32 if max(shape) < 2**31 else np.int64)
+            for mode, shift in shifts.items():
+                np.right_shift(packed, shift, out=result[mode], casting="unsafe")
+                result[mode] &= 2 ** bits[mode] - 1
+        packed &= 2 ** nnz.bit_length() - 1
+        for chunk in _chunks(0 if order is None else nnz):
+            packed[chunk] = order[packed[chunk]]  # type: ignore[index]
+        order = packed
+    for mode in set(range(len(shape))) - shifts.keys():
+        result[mode] = coords[mode][packed]
+    return result, packed
 
 
-def _order_by_fiber_length(rows: np.ndarray, fibers: np.ndarray) -> np.ndarray:
-    new_row = _changes(rows)
-    lengths = np.diff(np.flatnonzero(new_row | _changes(fibers)), append=len(rows))
-    length_class = np.repeat(np.minimum(lengths, _LONGEST_PREDICTED_FIBER), lengths)
-    row_number = new_row.cumsum() - 1
-    return _sort_order([(row_number, _CHUNK), (length_class, _LONGEST_PREDICTED_FIBER + 1)])
+@kernel
+def _add_repeats(coords: ndarray, values: ndarray) -> int:
+    """Merge neighbours with the same coordinate, in place. Return how many entries are left."""
+    n_kept = min(1, len(values))
+    for n in range(1, len(values)):
+        differs = False
+        for mode in range(len(coords)):
+            differs |= coords[mode, n] != coords[mode, n_kept - 1]
+            coords[mode, n_kept] = coords[mode, n]
+        if differs:
+            values[n_kept] = values[n]
+            n_kept += 1
+        else:
+            values[n_kept - 1] += values[n]
+    return n_kept
 
 
-def split_rows(root_indices: np.ndarray, n_parts: int, rows: slice) -> np.ndarray:
-    """Find the ``n_parts + 1`` bounds that cut ``rows`` into parts with about equal nonzeros."""
-    if len(root_indices) == 0:
-        return np.array([rows.start] + [rows.stop] * n_parts)
-    cuts = root_indices[len(root_indices) * np.arange(1, n_parts) // n_parts]
-    return np.array([rows.start, *cuts, rows.stop], np.int64)
+@kernel
+def _group_fibers(coords: ndarray, values: ndarray, nnz: int, root: int, fiber: int) -> None:
+    """Counting-sort each row's fibers by length, in place; a long row goes in several pieces."""
+    lengths, places = np.empty(_CHUNK, np.uint32), np.empty(_CHUNK, np.uint32)
+    next_place = np.empty(_LONGEST_PREDICTED_FIBER + 1, np.uint32)
+    spare_indices, spare_values = np.empty(_CHUNK, coords.dtype), np.empty(_CHUNK, values.dtype)
+    start = 0
+    while start < nnz:
+        size, limit = 1, min(_CHUNK, nnz - start)
+        while size < limit and coords[root, start + size] == coords[root, start]:
+            size += 1
+        fibers = coords[fiber, start : start + size]
+        # Count along each fiber, then hand its total back. Branches here would be unpredictable.
+        lengths[0] = 1
+        for n in range(1, size):
+            lengths[n] = lengths[n - 1] * (fibers[n] == fibers[n - 1]) + 1
+        for n in range(size - 1, 0, -1):
+            lengths[n - 1] = max(lengths[n - 1], lengths[n] * (fibers[n] == fibers[n - 1]))
+        next_place[:] = 0
+        for n in range(size):
+            lengths[n] = min(lengths[n], _LONGEST_PREDICTED_FIBER) - 1
+            next_place[lengths[n] + 1] += 1
+        for length in range(1, len(next_place)):
+            next_place[length] += next_place[length - 1]
+        for n in range(size):
+            places[n] = next_place[lengths[n]]
+            next_place[lengths[n]] += 1
+        for mode in range(len(coords)):
+            if mode != root:
+                _move(coords[mode, start : start + size], places, spare_indices)
+        _move(values[start : start + size], places, spare_values)
+        start += size
+
+
+@inlined
+def _move(array: ndarray, places: ndarray, spare: ndarray) -> None:
+    for n in range(len(array)):
+        spare[places[n]] = array[n]
+    for n in range(len(array)):
+        array[n] = spare[n]

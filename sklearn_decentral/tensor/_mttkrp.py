@@ -12,10 +12,9 @@ import numpy as np
 from numba.extending import overload
 from numpy import ndarray
 
-from .._simd import broadcast, inlined, kernel, load, prefetch, store
+from .._simd import Lanes, broadcast, inlined, kernel, load, prefetch, store
 
 Arrays = tuple[ndarray, ...]
-Lanes = tuple[int, ...]
 
 # Positions are unsigned, which spares Numba's test for negative indices.
 ONE = np.uint64(1)

@@ -5,22 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from .._simd import CACHE_LINE, aligned_empty, make_lanes
+from .._panels import as_panels, empty_panel
+from .._simd import make_lanes
 from .._threads import run_each, worthwhile_threads
 from ._block import Block
 from ._layout import order_modes, split_rows
 from ._mttkrp import mttkrp_for_fibers, mttkrp_for_leaf, mttkrp_for_root
 from ._sparse_tensor import SparseTensor, read_only
-
-# Each width is one compiled variant. Wider factors are cut into several panels.
-_PANEL_BYTES = (32, 64, 128, 192, 256)
-
-
-def plan_panels(n_columns: int, itemsize: int) -> tuple[int, int]:
-    """Return how many panels hold ``n_columns``, and how wide each is."""
-    n_panels = -(-n_columns * itemsize // _PANEL_BYTES[-1])
-    panel_bytes = next(size for size in _PANEL_BYTES if size * n_panels >= n_columns * itemsize)
-    return n_panels, panel_bytes // itemsize
 
 
 class SparseBlock(Block):
@@ -56,27 +47,17 @@ class SparseBlock(Block):
         return product[:, : factors[mode - 1].shape[1]]
 
     def _pack(self, mode: int, factor: np.ndarray) -> list[np.ndarray]:
-        """Cut a factor into aligned panels, padded with zeros to a width that has a kernel."""
-        if mode in self._packed and self._packed[mode][0] is factor:
-            return self._packed[mode][1]
         if len(factor) != self.shape[mode]:  # The kernels would read out of bounds.
             raise ValueError(f"Factor {mode} has {len(factor)} rows, not {self.shape[mode]}.")
-        n_panels, width = plan_panels(factor.shape[1], factor.itemsize)
-        if factor.shape[1] == width and factor.flags.carray and not factor.ctypes.data % CACHE_LINE:
-            return [factor]
-        panels = [aligned_empty((len(factor), width), factor.dtype) for _ in range(n_panels)]
-        panels[-1].fill(0)
-        for number, panel in enumerate(panels):
-            columns = factor[:, number * width : (number + 1) * width]
-            panel[:, : columns.shape[1]] = columns
-        self._packed[mode] = factor, panels
-        return panels
+        if mode not in self._packed or self._packed[mode][0] is not factor:
+            self._packed[mode] = factor, as_panels(factor)
+        return self._packed[mode][1]
 
     def _gather(self, panels: dict[int, np.ndarray], mode: int) -> np.ndarray:
         """Compute the root's product; threads write separate rows."""
         fiber_factor = panels[self._fiber]
         width = fiber_factor.shape[1]
-        out = aligned_empty((self.shape[mode], width), fiber_factor.dtype)
+        out = empty_panel(self.shape[mode], width, fiber_factor.dtype)
         leaf_factors = tuple(panels[leaf] for leaf in self._leaves)
 
         def work(rows: slice) -> None:
@@ -96,7 +77,7 @@ class SparseBlock(Block):
 
         def work(parts: list[slice]) -> np.ndarray:
             rows = slice(parts[0].start, parts[-1].stop)
-            out = aligned_empty((self.shape[mode], width), root_factor.dtype)
+            out = empty_panel(self.shape[mode], width, root_factor.dtype)
             out.fill(0)
             nonzeros = self._nonzeros(rows, mode, others)
             add_product(*nonzeros, root_factor[rows], other_factors, out, make_lanes(width))

@@ -167,7 +167,7 @@ class SparseTensor:
             raise ValueError("Mode 0 has no labels to align with. Build the tensor with labels.")
         if not isinstance(series, Mapping) and not hasattr(series, "iloc"):
             raise TypeError(
-                f"align needs a pandas Series or a dict keyed by label, got {type(series).__name__}."
+                f"Need a pandas Series or a dict keyed by label, got {type(series).__name__}."
             )
         keys = as_labels(series.keys() if isinstance(series, Mapping) else series.index)
         if has_repeats(keys):

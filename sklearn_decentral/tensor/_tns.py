@@ -118,7 +118,7 @@ def _read(path: Path, index_base: int | None) -> SparseTensor:
     coords = np.ascontiguousarray(indices.T, np.int64)
     coords -= index_base
     if header.shape is not None:
-        outside = coords.T >= np.array(header.shape, float)
+        outside = np.array(header.shape, float) <= coords.T
         refuse(outside, f"has an index outside the declared shape {header.shape}")
     return SparseTensor(coords, values, header.shape)
 

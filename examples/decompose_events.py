@@ -1,0 +1,44 @@
+"""Print the labelled components of a CSV file that has one event a row. Needs pandas.
+
+    python examples/decompose_events.py emails.csv month sender recipient
+    horovodrun -np 2 python examples/decompose_events.py emails.csv month sender recipient \\
+        --backend horovod
+"""
+
+import argparse
+
+import numpy as np
+import pandas as pd
+
+from sklearn_decentral import CPDecomposition, SparseTensor
+from sklearn_decentral.backends import get_backend
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("csv", help="UTF-8, with a header line; may be gzipped")
+parser.add_argument("modes", nargs="+", help="the columns that become the tensor's modes")
+parser.add_argument("--separator", default=",")
+parser.add_argument("--components", type=int, default=10)
+parser.add_argument("--top", type=int, default=5, help="labels to show for each mode")
+parser.add_argument("--backend", default="serial")
+arguments = parser.parse_args()
+
+try:
+    # Labels stay text, so that "007" and "NA" survive. Only an empty cell is missing.
+    events = pd.read_csv(
+        arguments.csv, sep=arguments.separator, dtype=str, keep_default_na=False, na_values=""
+    )
+    events = events.dropna(how="all").apply(lambda column: column.str.strip())
+    X = SparseTensor.from_dataframe(events.rename(columns=str.strip), arguments.modes)
+except (OSError, ValueError) as error:
+    parser.error(f"cannot use {arguments.csv}: {error}")
+X.values = np.log1p(X.values)  # Keeps the few busiest cells from taking every component.
+
+model = CPDecomposition(arguments.components, backend=arguments.backend, random_state=0).fit(X)
+
+if get_backend(arguments.backend).rank == 0:
+    print(f"{X}: relative error {model.relative_error_:.6f}")
+    top = {mode: model.top_labels(mode, arguments.top) for mode in arguments.modes}
+    for component, weight in enumerate(model.weights_):
+        print(f"Component {component}, weight {weight:.4f}")
+        for mode, labels in top.items():
+            print(f"  {mode}: {', '.join(labels[component])}")

@@ -1,0 +1,100 @@
+"""Products of tall, thin matrices, where BLAS spends most of its time on packing them."""
+
+import numpy as np
+from numpy import ndarray
+
+from ._panels import as_panels, empty_panel, plan_panels
+from ._simd import Lanes, broadcast, kernel, load, make_lanes, store
+from ._threads import run_each, split_evenly, worthwhile_threads
+
+_SMALL_PRODUCT = 100_000  # Fewer multiply-adds cost less than laying out a panel.
+_GRAM_BLOCK = 128
+
+
+def multiply(tall: ndarray, small: ndarray, n_threads: int) -> ndarray:
+    """Return ``tall @ small`` in the precision of ``tall``."""
+    small, n_columns = small.astype(tall.dtype, copy=False), small.shape[1]
+    if tall.size * n_columns < _SMALL_PRODUCT:
+        return tall @ small
+    parts = _split(tall, n_threads)
+    if not _fits_one_panel(small):
+        out = np.empty((len(tall), n_columns), tall.dtype)
+        run_each(lambda rows: np.matmul(tall[rows], small, out=out[rows]), parts)
+        return out
+    (panel,) = as_panels(small)
+    out, lanes = empty_panel(len(tall), panel.shape[1], tall.dtype), make_lanes(panel.shape[1])
+    run_each(lambda rows: _multiply(tall[rows], panel, out[rows], lanes), parts)
+    return out[:, :n_columns]
+
+
+def gram(tall: ndarray, n_threads: int) -> ndarray:
+    """Return ``tall.T @ tall`` as float64."""
+    if tall.size * tall.shape[1] < _SMALL_PRODUCT:
+        return (tall.T @ tall).astype(np.float64, copy=False)
+    parts, n_columns = _split(tall, n_threads), tall.shape[1]
+    if not _fits_one_panel(tall):
+        first, *others = run_each(lambda rows: tall[rows].T @ tall[rows], parts)
+        return sum(others, first.astype(np.float64, copy=False))
+    (panel,) = as_panels(tall)
+
+    def work(rows: slice) -> ndarray:
+        width = panel.shape[1]
+        total, scratch = np.zeros((n_columns, n_columns)), empty_panel(width, width, tall.dtype)
+        _add_gram(panel[rows], total, scratch, make_lanes(width))
+        return total
+
+    first, *others = run_each(work, parts)
+    return sum(others, first)
+
+
+def step_beyond(old: ndarray, new: ndarray, step: float) -> ndarray:
+    """Return ``new + step * (new - old)``."""
+    if new.size * new.shape[1] < _SMALL_PRODUCT or not _fits_one_panel(new):
+        return new + step * (new - old)
+    (old_panel,), (new_panel,) = as_panels(old), as_panels(new)
+    out = empty_panel(len(new), new_panel.shape[1], new.dtype)
+    _step_beyond(old_panel.ravel(), new_panel.ravel(), new.dtype.type(step), out.ravel())
+    return out[:, : new.shape[1]]
+
+
+def _fits_one_panel(matrix: ndarray) -> bool:
+    return plan_panels(matrix.shape[1], matrix.itemsize)[0] == 1
+
+
+def _split(tall: ndarray, n_threads: int) -> list[slice]:
+    return split_evenly(len(tall), worthwhile_threads(tall.size * tall.shape[1] // 8, n_threads))
+
+
+@kernel
+def _multiply(left: ndarray, right: ndarray, out: ndarray, lanes: Lanes) -> None:
+    """Overwrite ``out`` with ``left @ right``, four rows at a time to hide the sums' latency."""
+    last = len(left) - 1
+    for i0 in range(0, len(left), 4):
+        i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+        sum0 = sum1 = sum2 = sum3 = broadcast(0, out, lanes)
+        for k in range(left.shape[1]):
+            row = load(right, k, lanes)
+            sum0 += row * left[i0, k]
+            sum1 += row * left[i1, k]
+            sum2 += row * left[i2, k]
+            sum3 += row * left[i3, k]
+        store(out, i0, sum0)
+        store(out, i1, sum1)
+        store(out, i2, sum2)
+        store(out, i3, sum3)
+
+
+@kernel
+def _add_gram(panel: ndarray, total: ndarray, scratch: ndarray, lanes: Lanes) -> None:
+    for start in range(0, len(panel), _GRAM_BLOCK):
+        block = panel[start : start + _GRAM_BLOCK]
+        _multiply(block.T[: len(total)], block, scratch, lanes)
+        for i in range(len(total)):
+            for j in range(len(total)):
+                total[i, j] += scratch[i, j]
+
+
+@kernel
+def _step_beyond(old: ndarray, new: ndarray, step: float, out: ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = new[i] + step * (new[i] - old[i])

@@ -1,0 +1,14 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ["NO_GCE_CHECK"] = "true"
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """Public data sets that are too large, or not ours, to ship."""
+    if not (folder := os.environ.get("SKLEARN_DECENTRAL_DATA")):
+        pytest.skip("SKLEARN_DECENTRAL_DATA is not set")
+    return Path(folder)

@@ -1,0 +1,44 @@
+"""Small tensors, and a reconstruction that shares no code with the package."""
+
+import numpy as np
+import tensorly
+
+from sklearn_decentral import SparseTensor
+
+
+def random_dense(shape, density=1.0, seed=0):
+    generator = np.random.default_rng(seed)
+    return generator.normal(size=shape) * (generator.random(shape) < density)
+
+
+def random_factors(shape, rank, seed=1):
+    generator = np.random.default_rng(seed)
+    return [generator.normal(size=(length, rank)) for length in shape]
+
+
+def planted(shape, rank, noise=0.0, seed=1):
+    X = tensorly.cp_to_tensor((None, random_factors(shape, rank, seed)))
+    return X + noise * X.std() * random_dense(shape, seed=seed)
+
+
+def to_sparse(dense, **keywords):
+    coords = np.nonzero(dense)
+    return SparseTensor(coords, dense[coords], dense.shape, **keywords)
+
+
+def rebuild(model):
+    factors = [factor.astype(float) for factor in model.factors_]
+    return tensorly.cp_to_tensor((model.weights_.astype(float), factors))
+
+
+def true_error(model, dense):
+    scale = np.abs(dense).max()
+    return np.linalg.norm((dense - rebuild(model)) / scale) / np.linalg.norm(dense / scale)
+
+
+def assert_same_model(model, expected, tolerance=1e-8):
+    assert model.n_iter_ == expected.n_iter_
+    assert abs(model.relative_error_ - expected.relative_error_) < tolerance
+    np.testing.assert_allclose(model.weights_, expected.weights_, rtol=tolerance)
+    for ours, theirs in zip(model.factors_, expected.factors_, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
