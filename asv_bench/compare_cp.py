@@ -87,9 +87,8 @@ def fits():
 
 
 def tensorly_fit(X, rank, n_sweeps, tol=1e-300, seed=0):
-    return parafac(X, rank, n_sweeps, "random", tol=tol, random_state=seed, return_errors=True)[1][
-        -1
-    ]
+    _, errors = parafac(X, rank, n_sweeps, "random", tol=tol, random_state=seed, return_errors=True)
+    return errors[-1]
 
 
 def pyttb_fit(X, rank, n_sweeps, tol=0, seed=0):
