@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 _CACHE_LINE = 64
 
 # Each width is one compiled variant. Wider matrices are cut into several panels.
-_PANEL_BYTES = (32, 64, 128, 192, 256)
+_PANEL_BYTES = (32, 64, 128, 192, 256, 384, 512)
 
 
 def plan_panels(n_columns: int, itemsize: int) -> tuple[int, int]:

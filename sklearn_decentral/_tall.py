@@ -69,8 +69,10 @@ def _split(tall: ndarray, n_threads: int) -> list[slice]:
 def _multiply(left: ndarray, right: ndarray, out: ndarray, lanes: Lanes) -> None:
     """Overwrite ``out`` with ``left @ right``, four rows at a time to hide the sums' latency."""
     last = len(left) - 1
-    for i0 in range(0, len(left), 4):
-        i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+    for i in range(0, len(left), 4):
+        # Unsigned, which spares Numba's test for negative indices.
+        i0, i1 = np.uint64(i), np.uint64(min(i + 1, last))
+        i2, i3 = np.uint64(min(i + 2, last)), np.uint64(min(i + 3, last))
         sum0 = sum1 = sum2 = sum3 = broadcast(0, out, lanes)
         for k in range(left.shape[1]):
             row = load(right, k, lanes)

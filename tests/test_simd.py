@@ -31,10 +31,10 @@ def test_only_the_left_columns_of_a_panel_are_shared():
         np.testing.assert_array_equal(copy[:, : view.shape[1]], view)
 
 
-def test_all_ranks_share_five_kernel_widths():
+def test_all_ranks_share_seven_kernel_widths():
     plans = {rank: plan_panels(rank, 8) for rank in range(1, 300)}
     assert all(n_panels * width >= rank for rank, (n_panels, width) in plans.items())
-    assert len({width for _, width in plans.values()}) == 5
+    assert len({width for _, width in plans.values()}) == 7
 
 
 def test_invert_gram_handles_scale_and_dependent_columns():

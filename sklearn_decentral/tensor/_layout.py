@@ -1,8 +1,8 @@
 """The order in which a sparse tensor keeps its nonzeros, so that kernels need no copy of them.
 
 Nonzeros are sorted by the longest mode, the *root*. Within a row of the root, those that also
-share their index in the shortest mode are adjacent and form a *fiber*. Fibers of equal length are
-adjacent too, which lets the CPU predict where each ends. The other modes are *leaves*.
+share their index in the shortest mode are adjacent and form a *fiber*. In long rows fibers of equal
+length are adjacent too, which lets the CPU predict where each ends. The other modes are *leaves*.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from .._simd import inlined, kernel
 
 _CHUNK = 1 << 15  # Nonzeros handled at once, which keeps temporaries small and in cache.
 _LONGEST_PREDICTED_FIBER = 15
+SHORT_ROW = np.uint64(128)  # With fewer nonzeros, mispredicted branches outweigh the shared work.
 
 
 def order_modes(shape: Sequence[int]) -> list[int]:
@@ -113,6 +114,9 @@ def _group_fibers(coords: ndarray, values: ndarray, nnz: int, root: int, fiber: 
         size, limit = 1, min(_CHUNK, nnz - start)
         while size < limit and coords[root, start + size] == coords[root, start]:
             size += 1
+        if size < SHORT_ROW:
+            start += size
+            continue
         fibers = coords[fiber, start : start + size]
         # Count along each fiber, then hand its total back. Branches here would be unpredictable.
         lengths[0] = 1

@@ -4,6 +4,7 @@ Each nonzero adds its value, times one row of every other mode's factor, to a ro
 There is one kernel for each role that the result's mode can have (see ``_layout``). In all of them
 the nonzeros of root row ``i`` are ``starts[i]:starts[i + 1]``, ``fibers`` holds their indices in
 the fiber mode, and ``leaves`` holds one array of indices for each matrix in ``leaf_factors``.
+A short row is taken one nonzero at a time; a long one fiber by fiber, which shares work.
 """
 
 from typing import Any, no_type_check
@@ -13,6 +14,7 @@ from numba.extending import overload
 from numpy import ndarray
 
 from .._simd import Lanes, broadcast, inlined, kernel, load, prefetch, store
+from ._layout import SHORT_ROW
 
 Arrays = tuple[ndarray, ...]
 
@@ -64,6 +66,10 @@ def mttkrp_for_root(
     for row in range(len(starts) - 1):
         total = broadcast(0, out, lanes)
         n, end = starts[row], starts[row + 1]
+        while end - starts[row] < SHORT_ROW and n < end:
+            term = times_rows(broadcast(values[n], out, lanes), leaf_factors, leaves, n, lanes)
+            total += term * load(fiber_factor, fibers[n], lanes)
+            n += ONE
         while n < end:
             fiber = fibers[n]
             fiber_sum, n = sum_fiber(n, end, values, fibers, leaves, leaf_factors, out, lanes)
@@ -80,6 +86,10 @@ def mttkrp_for_fibers(
     for row in range(len(starts) - 1):
         root_row = load(root_factor, row, lanes)
         n, end = starts[row], starts[row + 1]
+        while end - starts[row] < SHORT_ROW and n < end:
+            term = times_rows(broadcast(values[n], out, lanes), leaf_factors, leaves, n, lanes)
+            store(out, fibers[n], load(out, fibers[n], lanes) + term * root_row)
+            n += ONE
         while n < end:
             fiber = fibers[n]
             fiber_sum, n = sum_fiber(n, end, values, fibers, leaves, leaf_factors, out, lanes)
@@ -88,14 +98,26 @@ def mttkrp_for_fibers(
 
 @kernel
 def mttkrp_for_leaf(
-    starts: ndarray, values: ndarray, targets: ndarray, others: Arrays,
-    root_factor: ndarray, other_factors: Arrays, out: ndarray, lanes: Lanes,
+    starts: ndarray, values: ndarray, fibers: ndarray, leaves: Arrays,
+    root_factor: ndarray, leaf_factors: Arrays, out: ndarray, lanes: Lanes,
+    fiber_factor: ndarray, targets: ndarray,
 ) -> None:  # fmt: skip
-    """Add a leaf's product to ``out``. ``others`` are the fiber mode and the other leaves."""
+    """Add to ``out`` the product of the leaf with the indices ``targets``; ``leaves`` lacks it."""
     for row in range(len(starts) - 1):
         root_row = load(root_factor, row, lanes)
-        for n in range(starts[row], starts[row + 1]):
+        n, end = starts[row], starts[row + 1]
+        while end - starts[row] < SHORT_ROW and n < end:
+            shared = root_row * load(fiber_factor, fibers[n], lanes)
+            term = times_rows(shared, leaf_factors, leaves, n, lanes) * values[n]
+            store(out, targets[n], load(out, targets[n], lanes) + term)
+            n += ONE
+        while n < end:
             prefetch(values, n + AHEAD)
+            prefetch(fibers, n + AHEAD)
             prefetch(targets, n + AHEAD)
-            term = times_rows(broadcast(values[n], out, lanes), other_factors, others, n, lanes)
-            store(out, targets[n], load(out, targets[n], lanes) + term * root_row)
+            fiber = fibers[n]
+            shared = root_row * load(fiber_factor, fiber, lanes)
+            while n < end and fibers[n] == fiber:
+                term = times_rows(shared, leaf_factors, leaves, n, lanes) * values[n]
+                store(out, targets[n], load(out, targets[n], lanes) + term)
+                n += ONE

@@ -61,7 +61,7 @@ class SparseBlock(Block):
         leaf_factors = tuple(panels[leaf] for leaf in self._leaves)
 
         def work(rows: slice) -> None:
-            nonzeros = self._nonzeros(rows, self._fiber, self._leaves)
+            nonzeros = self._nonzeros(rows, self._leaves)
             mttkrp_for_root(*nonzeros, fiber_factor, leaf_factors, out[rows], make_lanes(width))
 
         run_each(work, self._parts)
@@ -71,16 +71,24 @@ class SparseBlock(Block):
         """Compute another mode's product; each thread fills its own copy."""
         root_factor = panels[self._root]
         width = root_factor.shape[1]
-        others = [other for other in (self._fiber, *self._leaves) if other != mode]
-        other_factors = tuple(panels[other] for other in others)
-        add_product = mttkrp_for_fibers if mode == self._fiber else mttkrp_for_leaf
+        leaves = [leaf for leaf in self._leaves if leaf != mode]
+        leaf_factors = tuple(panels[leaf] for leaf in leaves)
 
         def work(parts: list[slice]) -> np.ndarray:
             rows = slice(parts[0].start, parts[-1].stop)
             out = empty_panel(self.shape[mode], width, root_factor.dtype)
             out.fill(0)
-            nonzeros = self._nonzeros(rows, mode, others)
-            add_product(*nonzeros, root_factor[rows], other_factors, out, make_lanes(width))
+            arguments = (
+                *self._nonzeros(rows, leaves),
+                root_factor[rows],
+                leaf_factors,
+                out,
+                make_lanes(width),
+            )
+            if mode == self._fiber:
+                mttkrp_for_fibers(*arguments)
+            else:
+                mttkrp_for_leaf(*arguments, panels[self._fiber], self._indices[mode])
             return out
 
         # A copy costs as much as a nonzero for each of its rows, so long modes get fewer.
@@ -92,11 +100,11 @@ class SparseBlock(Block):
             total += copy
         return total
 
-    def _nonzeros(self, rows: slice, mode: int, others: list[int]) -> tuple:
+    def _nonzeros(self, rows: slice, leaves: list[int]) -> tuple:
         """Collect the arguments that every kernel starts with."""
         return (
             self._starts[rows.start : rows.stop + 1],
             read_only(self.values),  # One compiled variant, whether or not the input is writable.
-            self._indices[mode],
-            tuple(self._indices[other] for other in others),
+            self._indices[self._fiber],
+            tuple(self._indices[leaf] for leaf in leaves),
         )
