@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from ._checks import check_flag, check_integer
 from ._threads import count_threads, single_threaded_blas
 from .backends import Backend, detect_launch, get_backend
-from .distributed import Team, agree_on_parameters
+from .distributed import Shard, Team, agree_on_parameters
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,15 @@ class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
         return int(self.random_state)
 
     @contextmanager
-    def _job(self, **state: Any) -> Iterator[Job]:
+    def _job(self, X: Any, **state: Any) -> Iterator[Job]:
         """Meet the other ranks, and check that all have the same parameters and ``state``."""
         with Team.assemble(get_backend(self.backend)) as team, single_threaded_blas():
             with team.together():
                 self._check_parameters()
                 n_threads, seed = self._count_threads(), self._draw_seed()
-            agree_on_parameters(team, self, **state)
+            agree_on_parameters(
+                team, self, **state, **{"isinstance(X, Shard)": isinstance(X, Shard)}
+            )
             yield Job(team, n_threads, team.share(seed)[0])
 
 

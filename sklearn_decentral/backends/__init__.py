@@ -4,10 +4,17 @@ from ._base import Backend
 from ._connection import BackendError, Traffic
 from ._horovod import HorovodBackend
 from ._launcher import detect_launch
+from ._mpi import MPIBackend
+from ._ring import RingGossipBackend
 from ._serial import SerialBackend
 from ._transport import Transport
 
-_BY_NAME: dict[str, type[Backend]] = {"serial": SerialBackend, "horovod": HorovodBackend}
+_BY_NAME: dict[str, type[Backend]] = {
+    "serial": SerialBackend,
+    "horovod": HorovodBackend,
+    "ring": RingGossipBackend,
+    "mpi": MPIBackend,
+}
 
 
 def get_backend(backend: str | Backend) -> Backend:
@@ -24,6 +31,8 @@ __all__ = [
     "Backend",
     "BackendError",
     "HorovodBackend",
+    "MPIBackend",
+    "RingGossipBackend",
     "SerialBackend",
     "Traffic",
     "Transport",

@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from queue import Empty
 from typing import Any, Generic, TypeVar
 
 from ._transport import LoneTransport, Transport
+from ._worker import Mailbox, Worker, deliver
 
 Result = TypeVar("Result")
 
@@ -43,13 +44,7 @@ class Pending(Generic[Result]):
         self._connection = connection
         self._timeout = timeout
         self._outcome: tuple[Any, Exception | None] | None = None
-        self._mailbox: SimpleQueue[tuple[Any, Exception | None]] = SimpleQueue()
-
-    def run(self, call: Callable[[], Result]) -> None:
-        try:
-            self._mailbox.put((call(), None))
-        except Exception as error:
-            self._mailbox.put((None, error))
+        self.mailbox = Mailbox()
 
     def result(self) -> Result:
         """Wait for the call to end, for the backend's ``timeout`` at most."""
@@ -58,14 +53,16 @@ class Pending(Generic[Result]):
             self._outcome = self._wait()
         value, error = self._outcome
         if error is not None:
-            reason = f"Communication failed; another rank has probably died. The cause: {error}"
+            reason = str(error)
+            if not isinstance(error, BackendError):
+                reason = f"Communication failed; another rank has probably died. Cause: {reason}"
             self._connection.fail(reason)
             raise BackendError(reason) from error
         return value
 
     def _wait(self) -> tuple[Any, Exception | None]:
         try:
-            return self._mailbox.get(timeout=min(self._timeout, threading.TIMEOUT_MAX))
+            return self.mailbox.get(timeout=min(self._timeout, threading.TIMEOUT_MAX))
         except Empty:
             reason = (
                 f"Timed out: no answer from another rank within timeout={self._timeout:g} s. It is "
@@ -87,21 +84,16 @@ class Connection:
         self.in_use = threading.Lock()
         self._failure: str | None = None
         self._process = os.getpid()
-        self._calls: SimpleQueue[tuple[Pending, Callable[[], Any]]] = SimpleQueue()
         self._alone = isinstance(transport, LoneTransport)
+        self._run = deliver if self._alone else Worker().submit
         if not self._alone:
-            # A daemon, so that a call that never returns does not keep the process alive.
-            threading.Thread(target=self._serve, name="backend", daemon=True).start()
             atexit.register(self._leave)
 
     def submit(self, call: Callable[[], Result], timeout: float) -> Pending[Result]:
         """Start a call. Calls run in the order of their submission."""
         self.check()
         pending: Pending[Result] = Pending(self, timeout)
-        if self._alone:
-            pending.run(call)
-        else:
-            self._calls.put((pending, call))
+        self._run(call, pending.mailbox)
         return pending
 
     def count(self, bytes_sent: int, bytes_received: int, messages_sent: int) -> None:
@@ -122,12 +114,6 @@ class Connection:
             raise BackendError(f"The backend failed earlier; restart the job. {self._failure}")
         if not self._alone and os.getpid() != self._process:
             raise BackendError("A forked child cannot use its parent's backend. Fit in the parent.")
-
-    def _serve(self) -> None:
-        while True:
-            pending, call = self._calls.get()
-            pending.run(call)
-            del pending, call  # Releases the arrays while the thread is idle.
 
     def _leave(self) -> None:
         if os.getpid() != self._process:

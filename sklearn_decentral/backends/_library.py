@@ -31,7 +31,7 @@ class LibraryBackend(Backend):
 
     def connect(self) -> Transport:
         launch = detect_launch()
-        if launch.size > 1 and launch.launcher not in self.launchers:
+        if launch.size > 1 and not self._accepts(launch):
             raise self._wrong_launcher(launch)
         try:
             for module in self.modules:
@@ -44,6 +44,9 @@ class LibraryBackend(Backend):
                 f"sklearn-decentral[{self.extra}]: in a clone, run `uv sync --extra {self.extra}`; "
                 "docs/backends.md has the steps for pip."
             ) from error
+
+    def _accepts(self, launch: Launch) -> bool:
+        return launch.launcher in self.launchers
 
     def _wrong_launcher(self, launch: Launch) -> BackendError:
         return BackendError(

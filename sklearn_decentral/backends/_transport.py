@@ -44,7 +44,7 @@ class Transport(ABC):
         """Say goodbye, at the end of a process in which nothing failed."""
 
     def abort(self) -> None:  # noqa: B027
-        """Make sure that the other ranks notice, as a failed process ends. Must not block."""
+        """Make the other ranks notice, as a failed process ends, without waiting for them."""
 
 
 class LoneTransport(Transport):

@@ -15,8 +15,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._checks import check_integer, check_real
 from .._estimator import DistributedEstimator
 from .._labels import as_labels, find
+from ..distributed import Shard, Team, agree_on_data, unwrap
 from ..tensor import SparseTensor
-from ..tensor._convert import Tensor, as_tensor, fold, relabel
+from ..tensor._convert import Tensor, as_tensor, contents, fold, relabel
+from ._source import Source, pool_shards
 
 
 class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator):
@@ -74,24 +76,38 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         known = f" or one of {list(names)}" if names else ""
         raise ValueError(f"mode must be a position below {order}{known}, got {mode!r}.")
 
-    def _read_training_data(self, X: Any, y: Any) -> tuple[Tensor, dict[str, Any]]:
+    def _read_training_data(self, X: Any, y: Any, team: Team) -> tuple[Source, dict[str, Any]]:
         """Return the tensor to fit, and the fitted attributes that describe it."""
-        unfolded = as_tensor(X)
-        tensor = fold(unfolded, self.sample_shape)
+        part, sharded = unwrap(X), isinstance(X, Shard)
+        with team.together():
+            unfolded = as_tensor(part)
+            tensor = fold(unfolded, self.sample_shape)
+            columns = _column_names(part)
+            if isinstance(tensor, SparseTensor):
+                _check_targets_follow(tensor.labels[0], y)
+        source = Source(tensor, tensor.shape)
+        if sharded:
+            source = pool_shards(tensor, team, not isinstance(part, SparseTensor))
+        with team.together():
+            check_not_empty(source.shape)
+        agree_on_data(team, contents(tensor), sharded)
+        own = {"columns": columns, "folding": tensor.ndim != unfolded.ndim} if len(tensor) else None
+        tables = {rank: table for rank, table in enumerate(team.share(own)) if table}
+        team.require_same("tables", tables)
+        columns, folded = tables[min(tables)].values()
+
+        order = len(source.shape)
         described: dict[str, Any] = {
-            "n_features_in_": math.prod(tensor.shape[1:]),
-            "labels_": getattr(tensor, "labels", (None,) * tensor.ndim),
-            "mode_names_": getattr(tensor, "mode_names", None),
-            "_folds_rows": tensor.ndim != unfolded.ndim,
+            "n_features_in_": math.prod(source.shape[1:]),
+            "labels_": getattr(source.local, "labels", (None,) * order),
+            "mode_names_": getattr(source.local, "mode_names", None),
+            "_folds_rows": folded,
         }
-        if nw.dependencies.is_into_dataframe(X):
-            columns = nw.from_native(X).columns
-            if all(isinstance(name, str) for name in columns):
-                described["feature_names_in_"] = as_labels(columns)
-                if tensor.ndim == 2:
-                    described["labels_"] = (None, described["feature_names_in_"])
-        _check_targets_follow(described["labels_"][0], y)
-        return tensor, described
+        if columns is not None:
+            described["feature_names_in_"] = as_labels(columns)
+            if order == 2:
+                described["labels_"] = (None, described["feature_names_in_"])
+        return source, described
 
     def _store(self, attributes: dict[str, Any]) -> None:
         """Replace the fitted model at once, so that a failed fit leaves the old one whole."""
@@ -101,8 +117,13 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
     def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
         """Return new samples aligned with the fitted modes, and as they were before that."""
         check_is_fitted(self)
+        may_be_empty, X = isinstance(X, Shard), unwrap(X)
         tensor = as_tensor(X)
         fitted_shape = tuple(len(factor) for factor in self.factors_[1:])
+        if may_be_empty and len(tensor) == 0:
+            nothing = np.empty((0, *[1] * len(fitted_shape)), tensor.dtype)
+            return nothing, nothing
+        check_not_empty(tensor.shape[:1])
         if tensor.ndim == 2 and not isinstance(X, SparseTensor):
             table = X if nw.dependencies.is_into_dataframe(X) else tensor
             validate_data(self, table, reset=False, skip_check_array=True)
@@ -118,7 +139,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             )
         if n_unseen:
             warnings.warn(
-                f"{n_unseen} labels were not seen in fit; their entries are left out.", stacklevel=4
+                f"{n_unseen} labels were not seen in fit; their entries are left out.", stacklevel=2
             )
         return aligned, tensor
 
@@ -130,6 +151,13 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             and any(n in fitted and n != f for n, f in zip(names, fitted, strict=True))
         ):
             raise ValueError(f"X has the modes {names}, but fit had {fitted}. Keep their order.")
+
+
+def _column_names(X: Any) -> list[str] | None:
+    if not nw.dependencies.is_into_dataframe(X):
+        return None
+    columns = nw.from_native(X).columns
+    return columns if all(isinstance(name, str) for name in columns) else None
 
 
 def check_not_empty(shape: tuple[int, ...]) -> None:

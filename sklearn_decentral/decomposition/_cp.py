@@ -17,19 +17,21 @@ from .._labels import find
 from .._linalg import khatri_rao
 from .._threads import single_threaded_blas
 from ..backends import Backend
-from ..distributed import Team, agree_on_data
-from ..tensor._convert import Tensor, contents
-from ._base import Decomposition, check_not_empty
+from ..distributed import Shard, keeps_shards, unwrap
+from ..tensor._convert import Tensor
+from ._base import Decomposition
 from ._cp_als import AlternatingLeastSquares
 from ._cp_start import check_factors, given_start, orthogonal_start, random_start, with_spares
-from ._data import Data, split_tensor
+from ._data import Data
 from ._kruskal import canonical_form, squared_distance, unfold
 from ._loop import Iterate, Loop
+from ._source import local_data
 
 _STARTS = {"orthogonal": orthogonal_start, "random": random_start}
 _WORKING_COPIES = 7  # Of the factors: a sweep's input, output and padding, and extrapolation.
 
 
+@keeps_shards
 class CPDecomposition(Decomposition):
     """Canonical polyadic (PARAFAC) decomposition, by alternating least squares.
 
@@ -56,7 +58,7 @@ class CPDecomposition(Decomposition):
         Fold each row of a 2-D input into this shape.
     warm_start : bool, default=False
         Start from the fitted factors. The samples may differ from the last fit's.
-    backend : str or Backend, default="serial"
+    backend : {"serial", "horovod", "ring", "mpi"} or Backend, default="serial"
         How the processes of a job talk to each other.
     n_threads : int, default=None
         By default, this process's share of the cores.
@@ -134,20 +136,22 @@ class CPDecomposition(Decomposition):
         Parameters
         ----------
         X : array-like, SparseTensor, or a sparse tensor of SciPy, pydata sparse or pyttb
+            The whole data on every rank, or this rank's part in a ``Shard``.
         y : ignored
         """
-        with self._job() as job:
+        warm = bool(self.warm_start) and hasattr(self, "factors_")
+        with self._job(X, fitted=warm) as job:
             team = job.team
+            source, described = self._read_training_data(X, y, team)
             with team.together():
-                tensor, described = self._read_training_data(X, y)
-                check_not_empty(tensor.shape)
-                _check_size(tensor, with_spares(self.n_components))
-                given = self._given_factors(tensor.shape, described["labels_"])
-            agree_on_data(team, [contents(tensor), given])
-            data = split_tensor(tensor, team, job.n_threads)
+                _check_size(source.local.dtype, source.shape, with_spares(self.n_components))
+                given = self._given_factors(warm, source.shape, described["labels_"])
+            if given is not None:
+                given = [team.backend.broadcast(factor.astype(np.float64)) for factor in given]
+            data = source.split(team, job.n_threads)
             solver = AlternatingLeastSquares(data)
             # ScoringMonitor scores nothing without targets, though ``score`` ignores them.
-            targets = y if y is not None else lambda: np.zeros(tensor.shape[0])
+            targets = y if y is not None else lambda: np.zeros(len(source.local))
             progress = Progress(self, team, self.n_init * self.max_iter, X, targets)
 
             def report(n_iter: int, iterate: Iterate) -> bool:
@@ -182,16 +186,22 @@ class CPDecomposition(Decomposition):
         Returns
         -------
         ndarray of shape (n_samples, n_components)
-            The loadings, which carry the weights.
+            The loadings, which carry the weights. A ``Shard`` of them for a ``Shard``.
         """
+        tensor = self._read_new_data(X)[0]
+        if len(tensor) == 0:
+            return np.empty((0, len(self.weights_)), tensor.dtype)
         with single_threaded_blas():
-            data, factors = self._fold_in(self._read_new_data(X)[0])
+            data, factors = self._fold_in(tensor)
         return np.ldexp(factors[0], data.exponent)
 
-    def inverse_transform(self, X: Any) -> np.ndarray:
+    def inverse_transform(self, X: Any) -> Any:
         """Rebuild dense samples from their loadings, as rows if ``fit`` folded rows."""
         check_is_fitted(self)
-        loadings = check_array(X, dtype=(np.float64, np.float32), input_name="X")
+        sharded = isinstance(X, Shard)
+        loadings = check_array(
+            unwrap(X), dtype=(np.float64, np.float32), ensure_min_samples=int(not sharded)
+        )
         if loadings.shape[1] != len(self.weights_):
             raise ValueError(
                 f"X has {loadings.shape[1]} columns, but there are {len(self.weights_)} components."
@@ -201,18 +211,21 @@ class CPDecomposition(Decomposition):
         n_bytes = math.prod(shape) * loadings.itemsize
         check_memory(n_bytes, f"A dense array of shape {shape}", "Rebuild fewer samples at once.")
         left, right = unfold(factors)
-        return (left @ right.T).reshape((len(loadings), -1) if self._folds_rows else shape)
+        rebuilt = (left @ right.T).reshape(
+            (len(loadings), self.n_features_in_) if self._folds_rows else shape
+        )
+        return Shard(rebuilt) if sharded else rebuilt
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the share of the samples' sum of squares that the components explain.
 
         Entries whose labels ``fit`` has not seen count as unexplained.
         """
-        aligned, whole = self._read_new_data(X)
+        aligned, whole = self._read_new_data(unwrap(X))
         with single_threaded_blas():
             data, factors = self._fold_in(aligned)
             explained = data.sum_of_squares - squared_distance(data, factors)
-            everything = data if aligned is whole else split_tensor(whole, Team(), 1)
+            everything = data if aligned is whole else local_data(whole, 1)
         if everything.sum_of_squares == 0:
             return 1.0
         share = explained / everything.sum_of_squares
@@ -250,10 +263,10 @@ class CPDecomposition(Decomposition):
             check_option("init", self.init, _STARTS)
 
     def _given_factors(
-        self, shape: tuple[int, ...], labels: Sequence[np.ndarray | None]
+        self, warm: bool, shape: tuple[int, ...], labels: Sequence[np.ndarray | None]
     ) -> list[np.ndarray] | None:
         """Return the factors of modes 1 and up that ``warm_start`` or ``init`` supplies."""
-        if not (self.warm_start and hasattr(self, "factors_")):
+        if not warm:
             named = isinstance(self.init, str)
             return None if named else check_factors(self.init, shape, self.n_components)
         factors = self.factors_[1:]
@@ -283,19 +296,18 @@ class CPDecomposition(Decomposition):
 
     def _fold_in(self, tensor: Tensor) -> tuple[Data, list[np.ndarray]]:
         """Return the data of new samples, and the factors of their best model."""
-        check_not_empty(tensor.shape)
-        _check_size(tensor, len(self.weights_))
-        data = split_tensor(tensor, Team(), self._count_threads())
+        _check_size(tensor.dtype, tensor.shape, len(self.weights_))
+        data = local_data(tensor, self._count_threads())
         solver, used = AlternatingLeastSquares(data), self.weights_ > 0
         state = given_start(solver, [f if used.all() else f * used for f in self.factors_[1:]])
         return data, [solver.solve_samples(state), *state]
 
 
-def _check_size(tensor: Tensor, n_components: int) -> None:
-    n_numbers = _WORKING_COPIES * (sum(tensor.shape) + tensor.ndim * n_components) * n_components
+def _check_size(dtype: np.dtype, shape: tuple[int, ...], n_components: int) -> None:
+    n_numbers = _WORKING_COPIES * (sum(shape) + len(shape) * n_components) * n_components
     check_memory(
-        n_numbers * tensor.dtype.itemsize,
-        f"A CP model of shape {tensor.shape}",
+        n_numbers * dtype.itemsize,
+        f"A CP model of shape {shape}",
         "Lower n_components, or number the indices in use afresh, as from_dataframe does.",
     )
 

@@ -6,13 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._tall import gram
-from .._threads import split_evenly
-from ..distributed import Partition, Team
+from ..distributed import Partition
 from ..tensor._block import Block
-from ..tensor._convert import Tensor
-from ..tensor._dense_block import DenseBlock
-from ..tensor._layout import order_modes, split_rows
-from ..tensor._sparse_block import SparseBlock
 
 
 @dataclass(frozen=True)
@@ -43,21 +38,8 @@ class Data:
         return math.sqrt(max(squared_error, 0) / total) if total else 0.0
 
 
-def split_tensor(X: Tensor, team: Team, n_threads: int) -> Data:
-    """Take this rank's share of a tensor that every rank holds."""
-    block: Block
-    if isinstance(X, np.ndarray):
-        mode, own = 0, split_evenly(len(X), team.size)[team.rank]
-        block = DenseBlock(X[own], n_threads)
-    else:
-        mode = order_modes(X.shape)[0]
-        bounds = split_rows(X.coords[mode], team.size, slice(0, X.shape[mode])).tolist()
-        own = slice(bounds[team.rank], bounds[team.rank + 1])
-        block = SparseBlock(X, own, n_threads)
-    return _scale(block, Partition(team, X.shape, mode, own), n_threads)
-
-
-def _scale(block: Block, partition: Partition, n_threads: int) -> Data:
+def scale_block(block: Block, partition: Partition, n_threads: int) -> Data:
+    """Rescale the values if they need it, and refuse on every rank any that are not finite."""
     team, exponent = partition.team, 0
 
     def sum_of_squares() -> float:

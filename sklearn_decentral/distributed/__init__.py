@@ -2,6 +2,17 @@
 
 from ._agreement import agree_on_data, agree_on_parameters
 from ._partition import Partition
+from ._shard import Shard, keeps_shards, unwrap
 from ._team import Team
+from ._unite import unite_labels
 
-__all__ = ["Partition", "Team", "agree_on_data", "agree_on_parameters"]
+__all__ = [
+    "Partition",
+    "Shard",
+    "Team",
+    "agree_on_data",
+    "agree_on_parameters",
+    "keeps_shards",
+    "unite_labels",
+    "unwrap",
+]

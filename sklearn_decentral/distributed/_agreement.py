@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from ..backends import detect_launch
 from ._team import Team
 
 _MAY_DIFFER = ("backend", "n_threads", "verbose")
@@ -19,27 +20,32 @@ def agree_on_parameters(team: Team, estimator: BaseEstimator, **state: Any) -> N
         return
     parameters = {"estimator": type(estimator).__name__, **estimator.get_params(False), **state}
     described = {name: _describe(v) for name, v in parameters.items() if name not in _MAY_DIFFER}
-    first, *others = team.share(described)
-    for rank, theirs in enumerate(others, 1):
-        for name in first:
-            if first[name] != theirs.get(name):
-                team.refuse(
-                    ValueError(
-                        f"The ranks have different parameters: {name} is {first[name]} on rank 0 "
-                        f"and {theirs.get(name)} on rank {rank}. Give every rank the same."
-                    )
-                )
+    team.require_same("parameters", dict(enumerate(team.share(described))))
 
 
-def agree_on_data(team: Team, contents: Any) -> None:
-    """Compare a fingerprint of the data."""
+def agree_on_data(team: Team, contents: Any, sharded: bool) -> None:
+    """Check by fingerprint that whole data is the same on all ranks, and that shards are not."""
     if team.size == 1:
+        if sharded and (launch := detect_launch()).size > 1:
+            raise ValueError(
+                f"X is a Shard and {launch.launcher} started {launch.size} processes, but the "
+                "backend is serial, so each would fit its own part alone. Pass backend=."
+            )
         return
     prints = team.share(fingerprint(contents))
-    if odd := [rank for rank, theirs in enumerate(prints) if theirs != prints[0]]:
+    odd = [rank for rank, theirs in enumerate(prints) if theirs != prints[0]]
+    if odd and not sharded:
         team.refuse(
             ValueError(
-                f"Ranks 0 and {odd[0]} were given different data. Pass the same data on every rank."
+                f"Ranks 0 and {odd[0]} were given different data. Pass the same data on every "
+                "rank, or wrap each rank's part in Shard."
+            )
+        )
+    if sharded and not odd:
+        team.refuse(
+            ValueError(
+                f"Every rank's Shard holds the same data, which would count {team.size} times. "
+                "Give each rank its own part, or pass the data without Shard."
             )
         )
 

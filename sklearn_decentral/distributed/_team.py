@@ -5,7 +5,7 @@ import json
 import multiprocessing
 import multiprocessing.dummy
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn, Self
 
@@ -70,6 +70,19 @@ class Team:
         """Raise an error that every rank raises here, which leaves the backend usable."""
         self._raised_by_all = error
         raise error
+
+    def require_same(self, what: str, properties: Mapping[int, Mapping[str, Any]]) -> None:
+        """Refuse, on every rank, if the shared ``properties`` of some ranks differ."""
+        (first_rank, first), *others = properties.items()
+        for rank, theirs in others:
+            for name in first:
+                if first[name] != theirs.get(name):
+                    self.refuse(
+                        ValueError(
+                            f"The ranks have different {what}: {name} is {first[name]} on rank "
+                            f"{first_rank} and {theirs.get(name)} on rank {rank}. Make them agree."
+                        )
+                    )
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -1,0 +1,111 @@
+"""The tensor that a team fits, whether each rank holds all of it or a shard."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._labels import has_repeats
+from .._threads import split_evenly
+from ..distributed import Partition, Team, unite_labels
+from ..tensor import SparseTensor
+from ..tensor._block import Block
+from ..tensor._convert import Tensor, relabel
+from ..tensor._dense_block import DenseBlock
+from ..tensor._layout import order_modes, split_rows
+from ..tensor._sparse_block import SparseBlock
+from ._data import Data, scale_block
+
+
+@dataclass(frozen=True)
+class Source:
+    """What this rank holds of a tensor, and the shape of the whole."""
+
+    local: Tensor
+    shape: tuple[int, ...]
+    sharded: bool = False
+
+    def split(self, team: Team, n_threads: int) -> Data:
+        """Take this rank's share: samples if dense, rows of the longest mode if sparse."""
+        X = self.local
+        block: Block
+        if isinstance(X, np.ndarray):
+            if self.sharded:
+                start = sum(team.share(len(X))[: team.rank])
+                own = slice(start, start + len(X))
+            else:
+                own = split_evenly(len(X), team.size)[team.rank]
+            mode, block = 0, DenseBlock(X if self.sharded else X[own], n_threads)
+        else:
+            mode = order_modes(X.shape)[0]
+            if self.sharded:
+                X, bounds = _send_to_owners(X, mode, team)
+            else:
+                bounds = split_rows(X.coords[mode], team.size, slice(0, X.shape[mode]))
+            own = slice(*bounds[team.rank : team.rank + 2].tolist())
+            block = SparseBlock(X, own, n_threads)
+        return scale_block(block, Partition(team, self.shape, mode, own), n_threads)
+
+
+def local_data(X: Tensor, n_threads: int) -> Data:
+    """Prepare a tensor for work on this process alone."""
+    return Source(X, X.shape).split(Team(), n_threads)
+
+
+def pool_shards(X: Tensor, team: Team, states_whole_shape: bool) -> Source:
+    """Agree on the whole tensor's shape, labels and precision, and restate the shard in them."""
+    # What must be the same on every rank that has data.
+    form: dict[str, Any] = {"storage": "dense" if isinstance(X, np.ndarray) else "sparse"}
+    if isinstance(X, np.ndarray):
+        form["shape of a sample"] = X.shape[1:]
+    else:
+        form["order"] = X.ndim
+        form["labelled modes"] = [m for m, labels in enumerate(X.labels) if labels is not None]
+        form["mode names"] = X.mode_names and [
+            n if isinstance(n, int) else str(n) for n in X.mode_names
+        ]
+        form["shape of the whole tensor"] = X.shape if states_whole_shape else None
+    n_entries = X.size if isinstance(X, np.ndarray) else X.nnz
+    shards = team.share({"form": form, "shape": X.shape, "dtype": X.dtype.name, "size": n_entries})
+    filled = {rank: shard for rank, shard in enumerate(shards) if shard["size"]} or {0: shards[0]}
+    team.require_same("shards", {rank: shard["form"] for rank, shard in filled.items()})
+    form = filled[min(filled)]["form"]
+    dtype = np.result_type(*(shard["dtype"] for shard in filled.values()))
+
+    if form["storage"] == "dense":
+        shape = (sum(shard["shape"][0] for shard in filled.values()), *form["shape of a sample"])
+        local = X if team.rank in filled else np.empty((0, *shape[1:]))
+        return Source(np.asarray(local, dtype), shape, sharded=True)
+    if X.ndim != form["order"] or isinstance(X, np.ndarray):  # An empty stand-in.
+        X = SparseTensor(np.empty((form["order"], 0), int), [])
+    tensor = _unite_sparse(X, team, form, dtype)
+    return Source(tensor, tensor.shape, sharded=True)
+
+
+def _unite_sparse(
+    X: SparseTensor, team: Team, form: dict[str, Any], dtype: np.dtype
+) -> SparseTensor:
+    shape = np.max(team.share(X.shape), axis=0).tolist()
+    labels: list[np.ndarray | None] = [None] * X.ndim
+    for mode in form["labelled modes"]:
+        own = np.empty(0) if (given := X.labels[mode]) is None else given
+        if team.any(mode == 0 and has_repeats(own)):
+            team.refuse(ValueError("A shard repeats a sample's label. Make the labels distinct."))
+        labels[mode] = united = unite_labels(team, own, f"The labels of mode {mode}")
+        shape[mode] = len(united)
+    with team.together():
+        X = relabel(X, labels)[0]
+        values = X.values.astype(dtype, copy=False)
+        return SparseTensor(X.coords, values, shape, labels, mode_names=form["mode names"])
+
+
+def _send_to_owners(X: SparseTensor, mode: int, team: Team) -> tuple[SparseTensor, np.ndarray]:
+    """Deal out the rows of the longest mode by their nonzeros, so that repeats meet and add up."""
+    counts = team.sum(np.bincount(X.coords[mode], minlength=X.shape[mode])).cumsum()
+    cuts = counts.searchsorted(counts[-1] * np.arange(1, team.size) // team.size, side="right")
+    bounds = np.array([0, *np.minimum(cuts, X.shape[mode]), X.shape[mode]])
+    ends = X.coords[mode].searchsorted(bounds[1:-1].astype(X.coords.dtype))
+    coords = np.concatenate(team.backend.alltoall(np.split(X.coords.T, ends)))
+    values = np.concatenate(team.backend.alltoall(np.split(X.values, ends)))
+    with team.together():
+        return SparseTensor(coords.T, values, X.shape), bounds

@@ -1,0 +1,62 @@
+"""The marker for data of which each rank holds only a part."""
+
+from functools import wraps
+from typing import Any, NoReturn, TypeVar
+
+Transformer = TypeVar("Transformer", bound=type)
+
+
+class Shard:
+    """This rank's part of the data, for ``fit(Shard(X), y)``.
+
+    Dense data is split by samples. A sparse tensor may be split anyhow: labels are united, indices
+    of unlabelled modes are those of the whole tensor, and a coordinate on two ranks adds up.
+    Shards may be uneven or empty.
+
+    Parameters
+    ----------
+    data : anything that the estimator takes
+    """
+
+    def __init__(self, data: Any) -> None:
+        self.data = unwrap(data)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "A Shard is one rank's part of the data, and only sklearn_decentral's estimators can "
+            "pool it. A scaler or a search would fit each part alone, and be silently wrong. Pass "
+            "the whole data on every rank, or use shard.data for work that is meant to be local."
+        )
+
+    __array__ = __iter__ = __len__ = _refuse
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"Shard({self.data!r})"
+
+
+def unwrap(X: Any) -> Any:
+    """Return the data, whether or not it is a Shard's."""
+    return X.data if isinstance(X, Shard) else X
+
+
+def keeps_shards(cls: Transformer) -> Transformer:
+    """Make a transformer return a Shard for a Shard.
+
+    scikit-learn's ``set_output`` wraps both methods when the class is made, and needs an array.
+    """
+    local_transform = cls.transform  # type: ignore[attr-defined]
+
+    @wraps(local_transform)
+    def transform(self: Any, X: Any) -> Any:
+        result = local_transform(self, X)
+        return Shard(result) if isinstance(X, Shard) else result
+
+    def fit_transform(self: Any, X: Any, y: Any = None) -> Any:
+        """Fit the model, and then transform the same data."""
+        return self.fit(X, y).transform(X)
+
+    cls.transform, cls.fit_transform = transform, fit_transform  # type: ignore[attr-defined]
+    return cls

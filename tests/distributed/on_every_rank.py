@@ -1,0 +1,186 @@
+"""Checks that run inside one job, since starting TensorFlow is slow: python -m ... backend"""
+
+import gc
+import sys
+import threading
+
+import joblib
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import scipy.sparse
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+from sklearn_decentral import CPDecomposition, Shard, SparseTensor
+from sklearn_decentral.backends import BackendError, get_backend
+from sklearn_decentral.backends.testing import check_backend
+
+from ..callbacks import AtSweep
+from ..tensors import assert_same_model, planted, random_dense, to_sparse
+
+DENSE = random_dense((13, 17, 6), density=0.4)
+
+
+def cp(backend="serial", **settings):
+    settings = {"n_components": 3, "tol": 0, "max_iter": 8, "random_state": 0} | settings
+    return CPDecomposition(backend=backend, **settings)
+
+
+def uneven_part(length, backend):
+    """Consecutive parts of growing length; with three ranks or more, rank 1's is empty."""
+    weights = np.array([2, 0 if backend.size > 2 else 3, 4, 5][: backend.size])
+    ends = length * np.cumsum([0, *weights]) // weights.sum()
+    return slice(ends[backend.rank], ends[backend.rank + 1])
+
+
+def whole_data_gives_the_serial_model(backend):
+    for X in (DENSE, to_sparse(DENSE), to_sparse(DENSE[..., 0].T), DENSE[:2] * 1e200):
+        assert_same_model(cp(backend).fit(X), cp().fit(X))
+    X = planted((9, 8, 7), 3)
+    assert_same_model(cp(backend, tol=1e-3, n_init=1).fit(X), cp(tol=1e-3).fit(X))
+    warm = [cp(b, warm_start=True, max_iter=2).fit(DENSE).fit(DENSE) for b in (backend, "serial")]
+    assert_same_model(*warm)
+
+
+def dense_shards_give_the_serial_model(backend):
+    rows, expected = uneven_part(len(DENSE), backend), cp().fit(DENSE)
+    model = cp(backend)
+    loadings = model.fit_transform(Shard(DENSE[rows]))
+    assert_same_model(model, expected)
+    np.testing.assert_allclose(loadings.data, expected.transform(DENSE)[rows], atol=1e-8)
+    assert model.inverse_transform(loadings).data.shape == DENSE[rows].shape
+
+
+def sparse_shards_give_the_serial_model(backend):
+    # Every entry comes in two halves, which mostly fall to different ranks.
+    coords = np.tile(np.nonzero(DENSE), 2)
+    coords = coords[:, np.random.default_rng(0).permutation(coords.shape[1])]
+    coords = coords[:, uneven_part(coords.shape[1], backend)]
+    halves, expected = DENSE[tuple(coords)] / 2, cp().fit(DENSE)
+    for part in (
+        SparseTensor(coords, halves),
+        scipy.sparse.coo_array((halves, tuple(coords)), DENSE.shape),
+        to_sparse(DENSE)[backend.rank :: backend.size],
+    ):
+        assert_same_model(cp(backend).fit(Shard(part)), expected)
+
+
+def labels_of_shards_are_united(backend):
+    day, user, item = np.nonzero(DENSE.transpose(1, 0, 2))
+    table = {"user": [f"é{n}" for n in user], "day": day.astype("M8[D]"), "item": 5 * item}
+    events, modes = pd.DataFrame(table), list(table)
+    expected = cp().fit(SparseTensor.from_dataframe(events, modes))
+    part = SparseTensor.from_dataframe(events.iloc[uneven_part(len(events), backend)], modes)
+    model = cp(backend).fit(Shard(part))
+    assert_same_model(model, expected)
+    assert all(model.top_labels(mode) == expected.top_labels(mode) for mode in modes)
+
+
+def an_unseeded_fit_is_the_same_on_all_ranks(backend):
+    weights = backend.allgather(cp(backend, random_state=None, max_iter=1).fit(DENSE).weights_)
+    assert all(np.array_equal(theirs, weights[0]) for theirs in weights)
+
+
+def searches_and_pipelines_work(backend):
+    grid = {"cpdecomposition__n_components": [1, 2]}
+
+    def scores(backend):
+        pipeline = make_pipeline(cp(backend, max_iter=2, init="random"), Ridge())
+        search = GridSearchCV(pipeline, grid, cv=2, error_score="raise")
+        return search.fit(to_sparse(DENSE), DENSE[:, 0].sum(axis=1)).cv_results_["mean_test_score"]
+
+    np.testing.assert_allclose(scores(backend), scores("serial"), rtol=1e-8)
+    rows = uneven_part(len(DENSE), backend)
+    ours = make_pipeline(cp(backend), cp(backend, n_components=1)).set_output(transform="pandas")
+    expected = make_pipeline(cp(), cp(n_components=1)).fit_transform(DENSE)
+    np.testing.assert_allclose(
+        ours.fit_transform(Shard(DENSE[rows])).data, expected[rows], atol=1e-8
+    )
+
+
+def one_ranks_callback_stops_all(backend):
+    model = cp(backend)
+    if backend.rank == backend.size - 1:
+        model.set_callbacks(AtSweep(2, lambda: True))
+    assert model.fit(DENSE).n_iter_ == 2
+
+
+def errors_reach_every_rank_and_leave_the_backend_usable(backend):
+    if backend.size == 1:
+        return
+    odd, own = backend.rank == 1, DENSE[backend.rank :: backend.size]
+
+    def spoiled(value):
+        return np.where(own == own.max(), value, own) if odd else own
+
+    failing = cp(backend).set_callbacks(AtSweep(3, lambda: float("boom" if odd else 0)))
+    for model, X, message in [
+        (cp(backend), Shard(spoiled(np.nan)), "NaN"),
+        (cp(backend), Shard(to_sparse(spoiled(np.inf))[:]), "infinity"),
+        (cp(backend, n_components=3 + odd), DENSE, "n_components is 3 on rank 0 and 4 on rank 1"),
+        (cp(backend, max_iter=-1 if odd else 8), DENSE, "max_iter must be"),
+        (cp(backend), DENSE + odd, "different data"),
+        (cp(backend), Shard(DENSE), "same data"),
+        (cp(backend), Shard(own) if odd else DENSE, "Shard"),
+        (cp(backend), Shard(own[:, odd:]), "shape of a sample"),
+        (cp(backend), Shard(to_sparse(own) if odd else own), "storage"),
+        (cp(backend), Shard(DENSE[:0]), "0 sample"),
+        (cp(), Shard(own), "backend is serial"),
+        (failing, DENSE, "boom"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(X)
+
+
+def joblib_workers_are_refused(backend):
+    # Worker processes differ by launcher only in their environment, and are slow to start.
+    for pool in ["threading", "loky"][: 2 if backend.size == 2 else backend.size > 1]:
+        with pytest.raises(BackendError, match="joblib worker"):
+            joblib.Parallel(2, pool)(joblib.delayed(cp(backend).fit)(DENSE) for _ in range(2))
+
+
+def many_rounds_leak_nothing(backend):
+    if backend.size != 2:
+        return
+    process, message = psutil.Process(), np.ones(1000)
+
+    def run(n_rounds):
+        for round in range(n_rounds):
+            backend.exchange({1 - backend.rank: message}).result()
+            if round % 10 == 0:
+                backend.allreduce(message)
+        gc.collect()
+        return threading.active_count(), process.num_threads(), process.memory_info().rss
+
+    before, after = run(500), run(10_000)
+    assert after[0] <= before[0]
+    assert after[1] <= before[1] + 4  # gRPC sizes its own pools.
+    assert after[2] - before[2] < 10_000 * message.nbytes / 10
+
+
+CHECKS = [
+    check_backend,
+    whole_data_gives_the_serial_model,
+    dense_shards_give_the_serial_model,
+    sparse_shards_give_the_serial_model,
+    labels_of_shards_are_united,
+    an_unseeded_fit_is_the_same_on_all_ranks,
+    searches_and_pipelines_work,
+    one_ranks_callback_stops_all,
+    errors_reach_every_rank_and_leave_the_backend_usable,
+    many_rounds_leak_nothing,
+    joblib_workers_are_refused,
+]
+
+if __name__ == "__main__":
+    import time
+
+    backend = get_backend(sys.argv[1]).set_params(timeout=120)
+    for check in CHECKS:
+        t = time.time()
+        check(backend)
+        backend.rank or print(check.__name__, time.time() - t, flush=True)
+    print(f"passed on rank {backend.rank} of {backend.size}")
