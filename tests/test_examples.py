@@ -1,17 +1,24 @@
+import io
 import re
-import subprocess
+import runpy
 import sys
+from contextlib import redirect_stdout
 
 import numpy as np
 import pandas as pd
-import pytest
 
-from .launch import ROOT, launch
+from .launch import ROOT
 
 
 def run_example(name, *arguments):
-    command = [sys.executable, ROOT / "examples" / name, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    """Run a script in this process, which may be a rank of a job, and return what it prints."""
+    own_arguments, sys.argv = sys.argv, [name, *map(str, arguments)]
+    try:
+        with redirect_stdout(io.StringIO()) as output:
+            runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    finally:
+        sys.argv = own_arguments
+    return output.getvalue()
 
 
 def test_quickstart():
@@ -19,8 +26,7 @@ def test_quickstart():
     assert float(re.search(r"accuracy.* ([\d.]+)%", output)[1]) > 90
 
 
-@pytest.fixture(scope="module")
-def events(tmp_path_factory):
+def write_events(folder):
     """Three groups of shoppers, each with its own shop and goods."""
     generator = np.random.default_rng(0)
     group = generator.choice(3, 3000, p=[0.5, 0.3, 0.2])
@@ -33,20 +39,12 @@ def events(tmp_path_factory):
             f"item{g}{n}" for g, n in zip(group, generator.integers(5, size=3000), strict=True)
         ],
     }
-    path = tmp_path_factory.mktemp("events") / "events.csv"
+    path = folder / "events.csv"
     pd.DataFrame(table).to_csv(path, index=False, encoding="utf-8-sig")
     return [path, "shopper", "shop", "item", "--components", "3", "--top", "1"]
 
 
-def test_events_example_finds_the_groups(events):
-    output = run_example("decompose_events.py", *events)
+def test_events_example_finds_the_groups(tmp_path):
+    output = run_example("decompose_events.py", *write_events(tmp_path))
     assert re.findall(r"  shop: (\w+)", output) == ["north", "NA", "east"]
     assert re.search(r"shopper: 0\d\d\n", output)
-
-
-@pytest.mark.parametrize("n_processes", [2, 3])
-def test_events_example_is_the_same_under_horovodrun(events, n_processes):
-    script = "examples/decompose_events.py"
-    output = launch("horovodrun", n_processes, script, *events, "--backend", "horovod")
-    printed = re.findall(r"<stdout>:(.*\n)", output)
-    assert "".join(printed) == run_example("decompose_events.py", *events)

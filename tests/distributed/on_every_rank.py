@@ -2,7 +2,9 @@
 
 import gc
 import sys
+import tempfile
 import threading
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -20,6 +22,7 @@ from sklearn_decentral.backends.testing import check_backend
 
 from ..callbacks import AtSweep
 from ..tensors import assert_same_model, planted, random_dense, to_sparse
+from ..test_examples import run_example, write_events
 
 DENSE = random_dense((13, 17, 6), density=0.4)
 
@@ -135,9 +138,20 @@ def errors_reach_every_rank_and_leave_the_backend_usable(backend):
             model.fit(X)
 
 
+def the_events_example_prints_the_same(backend):
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["decompose_events.py", *write_events(Path(folder))]
+        printed = run_example(*arguments, "--backend", sys.argv[1])
+        assert printed == (run_example(*arguments) if backend.rank == 0 else "")
+
+
 def joblib_workers_are_refused(backend):
-    # Worker processes differ by launcher only in their environment, and are slow to start.
-    for pool in ["threading", "loky"][: 2 if backend.size == 2 else backend.size > 1]:
+    if backend.size == 1:
+        return
+    # Worker processes are slow to start, and the refusal comes before any library is involved.
+    for pool in (
+        ["threading", "loky"] if sys.argv[1] == "mpi" and backend.size == 2 else ["threading"]
+    ):
         with pytest.raises(BackendError, match="joblib worker"):
             joblib.Parallel(2, pool)(joblib.delayed(cp(backend).fit)(DENSE) for _ in range(2))
 
@@ -171,16 +185,13 @@ CHECKS = [
     searches_and_pipelines_work,
     one_ranks_callback_stops_all,
     errors_reach_every_rank_and_leave_the_backend_usable,
+    the_events_example_prints_the_same,
     many_rounds_leak_nothing,
     joblib_workers_are_refused,
 ]
 
 if __name__ == "__main__":
-    import time
-
     backend = get_backend(sys.argv[1]).set_params(timeout=120)
     for check in CHECKS:
-        t = time.time()
         check(backend)
-        backend.rank or print(check.__name__, time.time() - t, flush=True)
     print(f"passed on rank {backend.rank} of {backend.size}")
