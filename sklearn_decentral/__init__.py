@@ -2,7 +2,8 @@
 
 from .decomposition import CPDecomposition
 from .distributed import Shard
+from .sgd import DPSGDClassifier, DPSGDRegressor
 from .tensor import SparseTensor
 
 __version__ = "0.1.0"
-__all__ = ["CPDecomposition", "Shard", "SparseTensor"]
+__all__ = ["CPDecomposition", "DPSGDClassifier", "DPSGDRegressor", "Shard", "SparseTensor"]

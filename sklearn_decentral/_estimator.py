@@ -1,5 +1,6 @@
 """What every estimator's ``fit`` does around its solver: ranks, threads, seed and progress."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from ._checks import check_flag, check_integer
@@ -63,6 +65,19 @@ class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
                 team, self, **state, **{"isinstance(X, Shard)": isinstance(X, Shard)}
             )
             yield Job(team, n_threads, team.share(seed)[0])
+
+    def _store(self, attributes: dict[str, Any]) -> None:
+        """Replace the fitted model at once, so that a failed fit leaves the old one whole."""
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(attributes)
+
+    def _warn_unconverged(self, tol: float) -> None:
+        warnings.warn(
+            f"{type(self).__name__} stopped at max_iter={self.max_iter} before reaching tol={tol}. "
+            "Raise either of them.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
 
 
 class Progress:

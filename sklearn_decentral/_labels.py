@@ -4,6 +4,7 @@ import datetime
 from itertools import repeat
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 
@@ -48,6 +49,14 @@ def find(values: np.ndarray, among: np.ndarray) -> np.ndarray:
         return np.where(among[nearest] == values, nearest, -1)
     position = {label: index for index, label in enumerate(among)}
     return np.fromiter(map(position.get, values, repeat(-1)), np.intp, len(values))
+
+
+def column_names(X: Any) -> list[str] | None:
+    """Return a data frame's column names, if they are all strings."""
+    if not nw.dependencies.is_into_dataframe(X):
+        return None
+    columns = nw.from_native(X).columns
+    return columns if all(isinstance(name, str) for name in columns) else None
 
 
 def has_repeats(labels: np.ndarray) -> bool:

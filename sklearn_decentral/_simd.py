@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, no_type_check
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -21,15 +22,27 @@ Lanes = tuple[int, ...]
 intrinsic: Any = numba.extending.intrinsic
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Callable[..., Any]:
     """Compile a loop that releases the GIL and is cached on disk."""
-    compiled = numba.njit(nogil=True, error_model="numpy")
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)
     try:
         dispatcher = compiled(function)
         dispatcher.enable_caching()
     except RuntimeError:  # No writable cache folder: each process compiles for itself.
         return compiled(function)
     return dispatcher
+
+
+def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a kernel whose sums LLVM may vectorize. Their order is fixed for one CPU type."""
+    return kernel(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Return a view that cannot be written to. Kernels then need one variant for any input."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 # For a kernel's helper: a real call would pass vectors through memory.

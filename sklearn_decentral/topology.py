@@ -56,10 +56,15 @@ class Topology:
         return self.matrices[round % len(self.matrices)].toarray()
 
     @cached_property
+    def n_links(self) -> np.ndarray:
+        """By round, how many others each node sends to (first row) and hears from (second)."""
+        links = [_without_diagonal(matrix) != 0 for matrix in self.matrices]
+        return np.array([[link.sum(axis) for axis in (0, 1)] for link in links])
+
+    @property
     def degree(self) -> int:
         """The most other nodes that one node hears from, or sends to, in a round."""
-        links = [_without_diagonal(matrix) != 0 for matrix in self.matrices]
-        return max(int(link.sum(axis).max()) for link in links for axis in (0, 1))
+        return int(self.n_links.max())
 
     @cached_property
     def rho(self) -> float:

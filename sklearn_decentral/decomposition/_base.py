@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import check_integer, check_real
 from .._estimator import DistributedEstimator
-from .._labels import as_labels, find
+from .._labels import as_labels, column_names, find
 from ..distributed import Shard, Team, agree_on_data, unwrap
 from ..tensor import SparseTensor
 from ..tensor._convert import Tensor, as_tensor, contents, fold, relabel
@@ -82,7 +82,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         with team.together():
             unfolded = as_tensor(part)
             tensor = fold(unfolded, self.sample_shape)
-            columns = _column_names(part)
+            columns = column_names(part)
             if isinstance(tensor, SparseTensor):
                 _check_targets_follow(tensor.labels[0], y)
         source = Source(tensor, tensor.shape)
@@ -108,11 +108,6 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             if order == 2:
                 described["labels_"] = (None, described["feature_names_in_"])
         return source, described
-
-    def _store(self, attributes: dict[str, Any]) -> None:
-        """Replace the fitted model at once, so that a failed fit leaves the old one whole."""
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(attributes)
 
     def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
         """Return new samples aligned with the fitted modes, and as they were before that."""
@@ -151,13 +146,6 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             and any(n in fitted and n != f for n, f in zip(names, fitted, strict=True))
         ):
             raise ValueError(f"X has the modes {names}, but fit had {fitted}. Keep their order.")
-
-
-def _column_names(X: Any) -> list[str] | None:
-    if not nw.dependencies.is_into_dataframe(X):
-        return None
-    columns = nw.from_native(X).columns
-    return columns if all(isinstance(name, str) for name in columns) else None
 
 
 def check_not_empty(shape: tuple[int, ...]) -> None:

@@ -172,12 +172,7 @@ class CPDecomposition(Decomposition):
             self._store({**described, **model, "n_iter_": run.n_iter, "relative_error_": error})
             progress.finish()
         if self.tol and not (run.converged or run.interrupted):
-            warnings.warn(
-                f"CP stopped at max_iter={self.max_iter} before reaching tol={self.tol}. "
-                "Raise either of them.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+            self._warn_unconverged(self.tol)
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -1,12 +1,14 @@
 """What all estimators share when they run on several processes."""
 
 from ._agreement import agree_on_data, agree_on_parameters
+from ._nodes import Nodes
 from ._partition import Partition
 from ._shard import Shard, keeps_shards, unwrap
 from ._team import Team
 from ._unite import unite_labels
 
 __all__ = [
+    "Nodes",
     "Partition",
     "Shard",
     "Team",

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from .._panels import as_panels, empty_panel
-from .._simd import make_lanes
+from .._simd import make_lanes, read_only
 from .._threads import run_each, worthwhile_threads
 from ._block import Block
 from ._layout import order_modes, split_rows
 from ._mttkrp import mttkrp_for_fibers, mttkrp_for_leaf, mttkrp_for_root
-from ._sparse_tensor import SparseTensor, read_only
+from ._sparse_tensor import SparseTensor
 
 
 class SparseBlock(Block):
@@ -104,7 +104,7 @@ class SparseBlock(Block):
         """Collect the arguments that every kernel starts with."""
         return (
             self._starts[rows.start : rows.stop + 1],
-            read_only(self.values),  # One compiled variant, whether or not the input is writable.
+            read_only(self.values),
             self._indices[self._fiber],
             tuple(self._indices[leaf] for leaf in leaves),
         )

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._checks import check_memory, check_option
 from .._labels import as_labels, find, has_repeats
+from .._simd import read_only
 from ._frames import read_frame
 from ._layout import arrange
 
@@ -206,13 +207,6 @@ class SparseTensor:
         prefixes = [f"{name}: " for name in self.mode_names or ()] or [""] * self.ndim
         modes = " x ".join(f"{prefix}{n}" for prefix, n in zip(prefixes, self.shape, strict=True))
         return f"SparseTensor({modes}, nnz={self.nnz}, dtype={self.dtype})"
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    """Return a view that cannot be written to."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _check_values(values: Any) -> np.ndarray:

@@ -1,0 +1,6 @@
+"""Decentralized parallel stochastic gradient descent."""
+
+from ._classifier import DPSGDClassifier
+from ._regressor import DPSGDRegressor
+
+__all__ = ["DPSGDClassifier", "DPSGDRegressor"]

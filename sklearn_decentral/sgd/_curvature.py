@@ -1,0 +1,127 @@
+"""A preconditioner and a step size, from the objective's curvature on a sample of rows.
+
+Features are scaled by their spread, the steepest directions that remain are flattened, and each
+output gets a step of its own. This changes the path, never the objective.
+"""
+
+import os
+import numpy as np
+from numpy import ndarray
+from scipy.linalg import eigh, qr
+
+from ._columns import Columns
+from ._kernels import Scaling
+from ._linear_problem import LinearProblem
+from ._losses import curvatures
+
+_SAMPLE_SIZE = 3000
+_MOST_DIRECTIONS = 128
+_POWER_ITERATIONS = 4
+T = dict(noise=1.0, c=1.0, floor=0.02, k=128)
+
+
+class Curvature:
+    """Holds the sample. With shards each rank has a part of it, and only sums travel."""
+
+    def __init__(self, problem: LinearProblem, columns: Columns, momentum: float, more_to_come: bool) -> None:
+        self._problem, self._columns, self._momentum = problem, columns, momentum
+        batches = problem.batches
+        generator, n_local = np.random.default_rng([batches.seed, 2**31]), batches.n_local_rows
+        n_taken = min(n_local, -(-_SAMPLE_SIZE * n_local // batches.n_rows))
+        self.rows = np.sort(generator.choice(n_local, n_taken, replace=False))
+        self.size = int(batches.pool(np.array([n_taken]))[0])
+        self._is_everything = self.size == batches.n_rows and not more_to_come
+        self._X = problem.X[self.rows].astype(np.float64, copy=False)
+        self._centre = problem.centre.astype(np.float64)
+        if isinstance(self._X, ndarray):
+            self._X -= self._centre
+            self._centre = np.zeros_like(self._centre)
+        self._penalty = np.append(np.full(len(self._centre), problem.l2), 0.0)
+
+    def objective(self, parameters: ndarray) -> float:
+        """Estimate the objective."""
+        loss = self._problem.batches.pool(np.array([self._problem.summed_loss(parameters, self.rows)]))
+        return float(loss[0]) / self.size + self._problem.penalty(parameters)
+
+    def measure(self, parameters: ndarray, precondition: bool) -> tuple[Scaling, float]:
+        """Return a preconditioner for the neighbourhood of a model, and the step that suits it."""
+        problem, pool = self._problem, self._problem.batches.pool
+        h = curvatures(problem.loss, self.rows, self._times(parameters.reshape(problem.shape)))
+        # Noise moves rows out of the loss's flat parts, so none counts as quite flat.
+        mean = np.maximum(pool(h.sum(axis=0)) / self.size, 1e-12)
+        h = (h + T["floor"] * mean) / self.size
+        diagonal, directions = problem.scaling.diagonal.astype(float), problem.scaling.directions
+        if precondition:
+            diagonal, directions = self._whiten(h.mean(axis=1, keepdims=True), mean.mean())
+        steps = self._stable_steps(h, diagonal, directions)
+        step = float(steps.min())
+        by_output = steps / step if precondition else np.ones_like(steps)
+        arrays = (np.ascontiguousarray(a, problem.X.dtype) for a in (diagonal, directions, by_output))
+        return Scaling(*arrays), step
+
+    def _times(self, theta: ndarray) -> ndarray:
+        return self._X @ theta[:-1] + (theta[-1] - self._centre @ theta[:-1])
+
+    def _hessian_times(self, h: ndarray, vectors: ndarray) -> ndarray:
+        slopes = h * self._times(vectors)
+        totals = slopes.sum(axis=0)
+        product = np.vstack([self._X.T @ slopes - np.outer(self._centre, totals), totals])
+        return self._problem.batches.pool(product) + self._penalty[:, None] * vectors
+
+    def _whiten(self, h: ndarray, mean_h: float) -> tuple[ndarray, ndarray]:
+        problem, columns = self._problem, self._columns
+        n_parameters, batch_size = problem.shape[0], problem.batches.mean_size
+        spread = columns.variance + (columns.mean - problem.centre) ** 2
+        # A rare feature must not get so long a step that one row of a batch overshoots.
+        damping = np.maximum(columns.reach**2 / max(batch_size, 64) - spread, 0)
+        scale = mean_h * np.append(spread + damping, 1) + self._penalty
+        diagonal = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 1e-300)
+        diagonal[:-1][spread == 0] *= problem.l2 > 0
+        diagonal[-1] *= problem.fit_intercept
+
+        # Applying the directions should cost about as much as a batch's gradient.
+        work = batch_size * columns.n_stored / columns.n_rows
+        affordable = max(int(work + 2**16 / problem.n_outputs) // n_parameters, 3 * (not problem.fit_intercept))
+        rank = n_parameters if n_parameters <= min(2 * affordable, 256) else min(affordable, T["k"])
+        if problem.l1 or rank < 3:  # The proximal step needs a diagonal.
+            return diagonal, np.empty((0, n_parameters))
+
+        root = np.sqrt(diagonal)[:, None]
+        ridge = (mean_h * np.append(damping, 0) * diagonal + (diagonal == 0))[:, None]
+
+        def scaled_hessian_times(vectors: ndarray) -> ndarray:
+            return root * self._hessian_times(h, root * vectors) + ridge * vectors
+
+        basis = np.eye(n_parameters, rank)
+        if rank < n_parameters:
+            basis = np.random.default_rng(0).standard_normal(basis.shape)
+            for _ in range(2):
+                basis = qr(scaled_hessian_times(basis), mode="economic", check_finite=False)[0]
+        eigenvalues, vectors = eigh(basis.T @ scaled_hessian_times(basis), check_finite=False)
+        # Neither rounding nor a sample's flattest directions can be trusted.
+        eigenvalues = np.maximum(eigenvalues, eigenvalues[-1] * np.finfo(problem.X.dtype).eps ** 0.55)
+        if not self._is_everything:
+            eigenvalues += (rank / self.size) ** 2
+        directions = root * (basis @ vectors) * np.sqrt(1 - eigenvalues[0] / eigenvalues)
+        return diagonal / eigenvalues[0], directions.T[1:] / np.sqrt(eigenvalues[0])
+
+    def _stable_steps(self, h: ndarray, diagonal: ndarray, directions: ndarray) -> ndarray:
+        """Bound each output's step by its steepest direction, and by the noise of a batch."""
+        problem, batches = self._problem, self._problem.batches
+        gradients = np.random.default_rng(0).standard_normal(problem.shape)
+        gradients *= np.divide(1, np.sqrt(diagonal), out=np.zeros_like(diagonal), where=diagonal > 0)[:, None]
+        steepest = np.ones(problem.n_outputs)
+        for _ in range(_POWER_ITERATIONS + 1):
+            vectors = diagonal[:, None] * gradients - directions.T @ (directions @ gradients)
+            steepest = np.sqrt(np.maximum((vectors * gradients).sum(axis=0), 1e-300))
+            gradients = self._hessian_times(h, vectors / steepest)
+
+        squares = self._X**2 if isinstance(self._X, ndarray) else self._X.power(2)
+        weighted_centre = diagonal[:-1] * self._centre
+        lengths = squares @ diagonal[:-1] - 2 * (self._X @ weighted_centre)
+        lengths += weighted_centre @ self._centre + diagonal[-1]
+        lengths = np.maximum(lengths - (self._times(directions.T) ** 2).sum(axis=1), 0)
+        noise = self.size * batches.pool(lengths @ h**2) / batches.pool(h.sum(axis=0))
+        # Gossip averages the noise of a few nodes; momentum adds it up over many steps.
+        noise /= batches.mean_size * np.sqrt(batches.nodes.count) * (1 - self._momentum)
+        return T["c"] * 0.5 / np.maximum(batches.imbalance * (steepest + T["noise"] * noise), 1e-100)

@@ -1,0 +1,72 @@
+"""One round of gossip among blocks of nodes. Only rows that another rank needs are sent."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy import ndarray
+from scipy.sparse import csr_array
+
+from .._simd import kernel
+from .._threads import run_each, split_evenly, worthwhile_threads
+from ..distributed import Nodes
+
+
+class Gossip:
+    """Multiplies the nodes' rows by one mixing matrix."""
+
+    def __init__(self, matrix: csr_array, nodes: Nodes, n_threads: int) -> None:
+        self._team, self._n_threads = nodes.team, n_threads
+        own = nodes.own
+        heard = [matrix[block.start : block.stop].sorted_indices() for block in nodes.blocks]
+        weights = heard[self._team.rank]
+        self._sent: dict[int, ndarray] = {}
+        self._n_received: dict[int, int] = {}
+        # Rows are looked up among the own ones, and then those received in rank order.
+        place, n_places = np.arange(nodes.count) - own.start, len(own)
+        for rank, block in enumerate(nodes.blocks):
+            if rank == self._team.rank:
+                continue
+            if len(theirs := np.intersect1d(heard[rank].indices, own)):
+                self._sent[rank] = theirs - own.start
+            if len(ours := np.intersect1d(weights.indices, block)):
+                self._n_received[rank] = len(ours)
+                place[ours] = n_places + np.arange(len(ours))
+                n_places += len(ours)
+        self._starts, self._sources = weights.indptr.astype(np.intp), place[weights.indices]
+        self._weights = weights.data
+
+    def start(self, rows: ndarray, out: ndarray) -> Callable[[], ndarray]:
+        """Start sending. The function returned waits, and puts the mixed rows into ``out``."""
+        pending = None
+        if self._team.size > 1:
+            pending = self._team.backend.exchange(
+                {rank: rows[picked] for rank, picked in self._sent.items()},
+                {r: np.empty((n, rows.shape[1]), rows.dtype) for r, n in self._n_received.items()},
+            )
+
+        def finish() -> ndarray:
+            others = np.concatenate([rows[:0], *pending.result().values()]) if pending else rows[:0]
+            arguments = self._starts, self._sources, self._weights, rows, others, out
+            parts = split_evenly(len(rows), worthwhile_threads(8 * rows.size, self._n_threads))
+            run_each(lambda part: _mix(part.start, part.stop, *arguments), parts)
+            return out
+
+        return finish
+
+
+@kernel
+def _mix(
+    first: int, last: int, starts: ndarray, sources: ndarray, weights: ndarray,
+    own: ndarray, others: ndarray, out: ndarray,
+) -> None:  # fmt: skip
+    for node in range(first, last):
+        total = out[node]
+        for link in range(starts[node], starts[node + 1]):
+            source, weight = sources[link], weights[link]
+            row = own[source] if source < len(own) else others[source - len(own)]
+            if link == starts[node]:
+                for j in range(len(total)):
+                    total[j] = weight * row[j]
+            else:
+                for j in range(len(total)):
+                    total[j] += weight * row[j]

@@ -1,0 +1,175 @@
+"""What the linear classifier and regressor share."""
+
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy import ndarray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._checks import check_flag, check_option, check_real
+from .._estimator import Job
+from .._labels import as_labels, column_names
+from ..distributed import Shard, Team, agree_on_data, unwrap
+from ._base import BaseDPSGD, is_auto
+from ._columns import Columns, for_kernels
+from ._curvature import Curvature
+from ._cycles import minimize
+from ._linear_problem import LinearProblem
+from ._losses import Loss
+from ._targets import read_targets
+
+_FLOATS = (np.float64, np.float32)
+B = dict(hi=128, lo=8, div=16, sp=2)
+
+
+class LinearDPSGD(BaseDPSGD, ABC):
+    """Base of the linear models."""
+
+    _losses: ClassVar[dict[str, int]]
+    _numeric_targets: ClassVar[bool]
+
+    alpha: float
+    fit_intercept: bool
+    l1_ratio: float
+    loss: str
+    penalty: str | None
+    precondition: bool
+    tol: float | None
+
+    coef_: ndarray
+    intercept_: ndarray
+    n_features_in_: int
+    _columns: Columns
+
+    @abstractmethod
+    def _read_loss(
+        self, y: ndarray, weights: ndarray, team: Team, sharded: bool, classes: ndarray | None
+    ) -> tuple[Loss, ndarray, dict[str, Any]]:
+        """Return the loss, a good first intercept, and the attributes that describe the targets."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_option("loss", self.loss, self._losses)
+        check_option("penalty", self.penalty, ("l2", "l1", "elasticnet", None))
+        check_real("alpha", self.alpha)
+        check_real("l1_ratio", self.l1_ratio)
+        if self.l1_ratio > 1:
+            raise ValueError(f"l1_ratio must be at most 1, got {self.l1_ratio}.")
+        if self.tol is not None:
+            check_real("tol", self.tol)
+        check_flag("fit_intercept", self.fit_intercept)
+        check_flag("precondition", self.precondition)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, partial: bool = False, classes: Any = None) -> Self:
+        continues = (partial or bool(self.warm_start)) and hasattr(self, "coef_")
+        sharded = isinstance(X, Shard)
+        with self._job(X, fitted=continues, classes=classes) as job, np.errstate(all="ignore"):
+            team = job.team
+            with team.together():
+                matrix = self._check_matrix(X, continues)
+                targets, weights = read_targets(y, sample_weight, matrix.shape[0], self._numeric_targets)
+                columns = Columns.of(matrix, job.n_threads)
+            agree_on_data(team, [for_kernels(matrix), targets, weights], sharded)
+            matrix, described = _agree_on_features(matrix, column_names(unwrap(X)), team)
+            columns = columns.pool(team) if sharded else columns
+            loss, intercept, about_targets = self._read_loss(targets, weights, team, sharded, classes)
+            if not team.any(loss.weights.any() if len(loss.weights) else len(targets) > 0):
+                team.refuse(ValueError("All sample weights are zero. Give some row a positive one."))
+            n_seen = self._columns.n_rows if partial and continues else 0
+            damping = (columns.n_rows / (columns.n_rows + n_seen)) ** 0.5
+            columns = self._columns.merge(columns) if n_seen else columns
+            described |= about_targets | {"_columns": columns}
+
+            problem, trainer = self._build_problem(job, matrix, sharded, loss, len(intercept), columns)
+            coefficients = np.zeros((len(intercept), matrix.shape[1]))
+            start = problem.pack(coefficients, intercept * (self.precondition and self.fit_intercept))
+            if continues:
+                with team.together():
+                    start = self._resume(problem, about_targets)
+                start = team.backend.broadcast(start)
+
+            def describe(parameters: ndarray) -> dict[str, Any]:
+                coef, intercept = problem.unpack(parameters)
+                coef = coef[0] if self._numeric_targets else coef
+                return described | {"coef_": coef, "intercept_": intercept}
+
+            progress = self._watch(trainer, X, y, describe)
+            solution = minimize(
+                trainer, problem, Curvature(problem, columns, self.momentum, partial), start,
+                step_size=None if is_auto(self.step_size) else float(self.step_size),
+                damping=damping, precondition=self.precondition,
+                max_iter=1 if partial else self.max_iter, tol=self.tol or 0,
+            )  # fmt: skip
+            self._store(
+                describe(solution.parameters) | self._describe_training(trainer) | {"step_size_": solution.first_step}
+            )
+            progress.finish()
+        if self.tol and not (partial or solution.converged or trainer.interrupted):
+            self._warn_unconverged(self.tol)
+        return self
+
+    def _check_matrix(self, X: Any, must_match: bool) -> Any:
+        matrix = check_array(
+            unwrap(X), accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False,
+            ensure_min_samples=0 if isinstance(X, Shard) else 1, input_name="X",
+        )  # fmt: skip
+        if must_match:
+            validate_data(self, unwrap(X), reset=False, skip_check_array=True)
+        return matrix
+
+    def _build_problem(
+        self, job: Job, X: Any, sharded: bool, loss: Loss, n_outputs: int, columns: Columns
+    ) -> tuple[LinearProblem, Any]:
+        def choose_batch_size(rows_a_node: int) -> int:
+            # A step touches every coefficient, so a sparse batch should too.
+            amortized = B["sp"] * X.shape[1] * columns.n_rows // max(columns.n_stored, 1)
+            return min(rows_a_node, max(min(max(rows_a_node // B["div"], B["lo"]), B["hi"]), amortized))
+
+        model_bytes = (X.shape[1] + 1) * n_outputs * X.dtype.itemsize
+        trainer = self._build_trainer(job, X.shape[0], sharded, model_bytes, choose_batch_size)
+        l1_ratio = {"l2": 0.0, "l1": 1.0}.get(str(self.penalty), self.l1_ratio)
+        alpha = 0.0 if self.penalty is None else float(self.alpha)
+        centre = (columns.mean * (self.precondition and self.fit_intercept)).astype(X.dtype)
+        penalties = alpha * l1_ratio, alpha * (1 - l1_ratio)
+        return LinearProblem(
+            X, loss, n_outputs, *penalties, self.fit_intercept, centre, trainer.batches, job.n_threads
+        ), trainer
+
+    def _resume(self, problem: LinearProblem, about_targets: dict[str, Any]) -> ndarray:
+        for name, value in about_targets.items():
+            if not np.array_equal(value, getattr(self, name)):
+                raise ValueError(f"warm_start needs the same {name}: {getattr(self, name)}, got {value}.")
+        return problem.pack(np.atleast_2d(self.coef_), self.intercept_ * self.fit_intercept)
+
+    def _scores(self, X: Any) -> ndarray:
+        check_is_fitted(self)
+        X = validate_data(
+            self, unwrap(X), accept_sparse=("csr", "csc"), dtype=_FLOATS, reset=False,
+            ensure_min_samples=0 if isinstance(X, Shard) else 1,
+        )  # fmt: skip
+        scores = X @ self.coef_.T + self.intercept_
+        return scores.ravel() if len(self.intercept_) == 1 else scores
+
+
+def _agree_on_features(X: Any, names: list[str] | None, team: Team) -> tuple[Any, dict[str, Any]]:
+    """Check that the shards have the same columns, and give them one precision."""
+    form = {"number of features": X.shape[1], "column names": names}
+    shards = team.share({"form": form, "dtype": X.dtype.name, "n_rows": X.shape[0]})
+    filled = {rank: shard for rank, shard in enumerate(shards) if shard["n_rows"]}
+    if not filled:
+        team.refuse(ValueError("Found 0 samples in all shards, while a minimum of 1 is required."))
+    team.require_same("widths", {r: {"number of features": s["form"]["number of features"]} for r, s in enumerate(shards)})
+    team.require_same("features", {rank: shard["form"] for rank, shard in filled.items()})
+    described: dict[str, Any] = {"n_features_in_": X.shape[1]}
+    if (names := filled[min(filled)]["form"]["column names"]) is not None:
+        described["feature_names_in_"] = as_labels(names)
+    return X.astype(np.result_type(*(s["dtype"] for s in filled.values())), copy=False), described

@@ -1,0 +1,180 @@
+"""The training loop of every D-PSGD estimator (Lian et al., 2017).
+
+``x`` has one row of parameters for each node of this rank. With mixing matrix W, gradients G and
+step size γ, a step that ends a round is
+
+=====================  ==========================================================================
+dpsgd                  x ← W x - γ G(x), where the exchange overlaps the gradient
+dpsgd-step-first       x ← W (x - γ G(x))
+gradient-tracking      the same, with G corrected toward the gradient of all nodes' data
+allreduce              x ← mean(x - γ G(x))
+parameter-server       the same, with the mean taken by node 0
+=====================  ==========================================================================
+
+and the ``local_steps - 1`` steps before it are x ← x - γ G(x).
+"""  # noqa: RUF002
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy import ndarray
+
+from .._simd import kernel
+from .._threads import run_each, split_evenly, worthwhile_threads
+from ..topology import Topology
+from ._batches import Batches
+from ._gossip import Gossip
+
+CENTRALIZED = ("allreduce", "parameter-server")
+ALGORITHMS = ("dpsgd", "dpsgd-step-first", "gradient-tracking", *CENTRALIZED)
+SCHEDULES = ("linear", "constant")
+
+
+class Problem(Protocol):
+    """What the loop needs of a model."""
+
+    def gradients(self, x: ndarray, order: ndarray, starts: ndarray, ends: ndarray, out: ndarray) -> ndarray:
+        """Put node ``i``'s gradient on the rows ``order[starts[i]:ends[i]]`` into ``out[i]``.
+
+        Returns each node's summed loss.
+        """
+
+    def after_step(self, x: ndarray, step_size: float) -> None:
+        """Make, in place, the changes that no gradient describes."""
+
+    def penalty(self, parameters: ndarray) -> float:
+        """Return what the objective adds to the mean loss."""
+
+
+@dataclass
+class Trainer:
+    """Runs epochs, and keeps their history."""
+
+    batches: Batches
+    topology: Topology
+    algorithm: str
+    schedule: str
+    momentum: float
+    local_steps: int
+    n_threads: int
+    # Gets the nodes' average after each epoch, and returns True to stop.
+    report: Callable[[ndarray], bool] = lambda _: False
+    history: dict[str, list[float]] = field(default_factory=lambda: {key: [] for key in _HISTORY})
+    interrupted: bool = False
+
+    def __post_init__(self) -> None:
+        self.nodes = self.batches.nodes
+        self._gossips = [Gossip(W, self.nodes, self.n_threads) for W in self.topology.matrices]
+        self._n_rounds = 0
+
+    @property
+    def n_epochs(self) -> int:
+        return len(self.history["loss"])
+
+    def run(self, problem: Problem, start: ndarray, step_size: float, n_epochs: int) -> ndarray:
+        """Start all nodes from the same parameters, and return their average after ``n_epochs``.
+
+        Stops early, and returns NaN, if the steps diverge.
+        """
+        batches, bounds = self.batches, self.batches.bounds
+        x = np.tile(start, (len(self.nodes.own), 1))
+        gradient, spare = np.empty_like(x), np.empty_like(x)
+        optimizer = _Optimizer(x, self.momentum, self.algorithm == "gradient-tracking", self.n_threads)
+        n_steps = n_epochs * batches.n_steps
+        for epoch in range(n_epochs):
+            order, losses, first_round = batches.order(self.n_epochs), np.zeros(len(x)), self._n_rounds
+            for batch in range(batches.n_steps):
+                t = epoch * batches.n_steps + batch
+                step = step_size * (1 - t / n_steps if self.schedule == "linear" else 1)
+                ends_round = (t + 1) % self.local_steps == 0
+                gossip = self._gossips[self._n_rounds % len(self._gossips)]
+                overlaps = ends_round and self.algorithm == "dpsgd"
+
+                finish_mixing = gossip.start(x, spare) if overlaps else None
+                losses += problem.gradients(x, order, bounds[batch], bounds[batch + 1], gradient)
+                if finish_mixing:
+                    x, spare = finish_mixing(), x
+                optimizer.descend(x, gradient, step)
+                problem.after_step(x, step)
+
+                if ends_round and self.algorithm in CENTRALIZED:
+                    x[:] = self.nodes.average(x, on_server=self.algorithm == "parameter-server")
+                elif ends_round and not overlaps:
+                    finish_mixing = gossip.start(x, spare)
+                    optimizer.track(gossip, self.local_steps)
+                    x, spare = finish_mixing(), x
+                self._n_rounds += ends_round
+            average = self._record(problem, x, losses, self._n_rounds - first_round)
+            if not np.isfinite(self.history["loss"][-1]):
+                return np.full_like(start, np.nan)
+            self.interrupted = self.report(average)
+            if self.interrupted:
+                break
+        return average
+
+    def _record(self, problem: Problem, x: ndarray, losses: ndarray, n_rounds: int) -> ndarray:
+        average = self.nodes.average(x)
+        distances = [np.square(row - average, dtype=np.float64).sum() for row in x]
+        loss, distance = self.nodes.total(np.column_stack([losses, distances]))
+        sent, received = self._busiest_traffic(self._n_rounds - n_rounds, n_rounds) * average.nbytes
+        entries = (
+            loss / self.batches.n_rows + problem.penalty(average),
+            np.sqrt(distance / self.nodes.count),
+            round(sent),
+            round(received),
+        )
+        for key, entry in zip(_HISTORY, entries, strict=True):
+            self.history[key].append(entry)
+        return average
+
+    def _busiest_traffic(self, first_round: int, n_rounds: int) -> ndarray:
+        """Count the models sent and received, as if each node had a host of its own."""
+        n_others = self.nodes.count - 1
+        if self.algorithm in CENTRALIZED:
+            each_way = 2 * n_others / self.nodes.count if self.algorithm == "allreduce" else n_others
+            return np.full(2, n_rounds * each_way)
+        links = self.topology.n_links
+        traffic = links[np.arange(first_round, first_round + n_rounds) % len(links)].sum(axis=0)
+        return traffic[:, traffic.sum(axis=0).argmax()] * (1 + (self.algorithm == "gradient-tracking"))
+
+
+_HISTORY = ("loss", "consensus_distance", "bytes_sent", "bytes_received")
+
+
+class _Optimizer:
+    """Each node's momentum and, with gradient tracking, its correction to the local gradient."""
+
+    def __init__(self, x: ndarray, momentum: float, tracks: bool, n_threads: int) -> None:
+        self._momentum, self._tracks = x.dtype.type(momentum), tracks
+        self._velocity = np.zeros_like(x) if momentum else x[:0]
+        self._parts = split_evenly(len(x), worthwhile_threads(8 * x.size, n_threads))
+        if tracks:
+            self._correction, self._round_sum = np.zeros_like(x), np.zeros_like(x)
+
+    def descend(self, x: ndarray, gradient: ndarray, step_size: float) -> None:
+        if self._tracks:
+            gradient += self._correction
+            self._round_sum += gradient
+        arguments = self._momentum, x.dtype.type(step_size)
+        run_each(lambda i: _descend(x[i], gradient[i], self._velocity[i], *arguments), self._parts)
+
+    def track(self, gossip: Gossip, n_steps: int) -> None:
+        """Move each correction so that the node's gradient of this round joins its neighbours'."""
+        if self._tracks:
+            mixed = gossip.start(self._round_sum, np.empty_like(self._round_sum))()
+            self._correction += (mixed - self._round_sum) / n_steps
+            self._round_sum.fill(0)
+
+
+@kernel
+def _descend(x: ndarray, gradient: ndarray, velocity: ndarray, momentum: float, step: float) -> None:
+    for i in range(len(x)):
+        if momentum:
+            for j in range(x.shape[1]):
+                velocity[i, j] = momentum * velocity[i, j] + gradient[i, j]
+                x[i, j] -= step * velocity[i, j]
+        else:
+            for j in range(x.shape[1]):
+                x[i, j] -= step * gradient[i, j]
