@@ -25,10 +25,12 @@ arguments = parser.parse_args()
 try:
     # Labels stay text, so that "007" and "NA" survive. Only an empty cell is missing.
     events = pd.read_csv(
-        arguments.csv, sep=arguments.separator, dtype=str, keep_default_na=False, na_values=""
+        arguments.csv, sep=arguments.separator, dtype=str, keep_default_na=False, index_col=False
     )
-    events = events.dropna(how="all").apply(lambda column: column.str.strip())
+    events = events.apply(lambda column: column.str.strip()).replace("", None).dropna(how="all")
     X = SparseTensor.from_dataframe(events.rename(columns=str.strip), arguments.modes)
+    if X.nnz == 0:
+        raise ValueError("it holds no events")
 except (OSError, ValueError) as error:
     parser.error(f"cannot use {arguments.csv}: {error}")
 X.values = np.log1p(X.values)  # Keeps the few busiest cells from taking every component.

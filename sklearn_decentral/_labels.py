@@ -21,14 +21,22 @@ def as_labels(values: Any) -> np.ndarray:
     if kinds == {datetime.date}:
         return labels.astype("datetime64[D]")
     if kinds and all(issubclass(kind, datetime.datetime) for kind in kinds):
-        return np.array([_in_utc(moment) for moment in labels], "datetime64[us]")
+        return np.array([_in_utc(moment) for moment in labels])
     if kinds and all(issubclass(kind, int | float | np.number | np.datetime64) for kind in kinds):
-        return np.array(labels.tolist())
+        typed = np.array(labels.tolist())
+        # NumPy turns a mix of small integers and ones above 2**63 into floats.
+        exact = typed.dtype.kind != "f" or all(
+            a == b for a, b in zip(typed.tolist(), labels, strict=True)
+        )
+        return typed if exact else labels
     return labels
 
 
-def _in_utc(moment: datetime.datetime) -> datetime.datetime:
-    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if moment.tzinfo else moment
+def _in_utc(moment: datetime.datetime) -> np.datetime64:
+    if hasattr(moment, "to_datetime64"):  # pandas, which has nanoseconds.
+        return moment.to_datetime64()
+    naive = moment.astimezone(datetime.UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    return np.datetime64(naive)
 
 
 def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -42,13 +50,17 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def find(values: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Return the position of each value among distinct labels, or -1 where it is absent."""
     kinds = {values.dtype.kind, among.dtype.kind}
-    comparable = kinds <= set("biuf") or kinds in ({"M"}, {"m"})
+    comparable = kinds <= set("bif") or kinds <= set("buf") or kinds in ({"M"}, {"m"})
     if comparable and len(among):
         order = np.argsort(among)
         nearest = order[np.searchsorted(among, values, sorter=order).clip(max=len(among) - 1)]
         return np.where(among[nearest] == values, nearest, -1)
-    position = {label: index for index, label in enumerate(among)}
-    return np.fromiter(map(position.get, values, repeat(-1)), np.intp, len(values))
+    position = {label: index for index, label in enumerate(_hashable(among))}
+    return np.fromiter(map(position.get, _hashable(values), repeat(-1)), np.intp, len(values))
+
+
+def _hashable(labels: np.ndarray) -> Any:
+    return labels if labels.dtype.kind in "OMm" else labels.tolist()
 
 
 def column_names(X: Any) -> list[str] | None:
@@ -62,3 +74,16 @@ def column_names(X: Any) -> list[str] | None:
 def has_repeats(labels: np.ndarray) -> bool:
     """Tell whether a label occurs twice."""
     return len(set(labels.tolist())) < len(labels)
+
+
+def is_indexed_by(series: Any, labels: np.ndarray | None) -> bool:
+    """Tell whether a pandas object's index holds these labels, and not in their order."""
+    if labels is None or not hasattr(series, "iloc"):
+        return False
+    index = as_labels(series.index)
+    by_position = series.index.name is None and np.array_equal(index, np.arange(len(index)))
+    if by_position or np.array_equal(index, labels):
+        return False
+    known = find(index, among=labels) >= 0
+    # An integer index may be mere row numbers, some of which equal labels by chance.
+    return bool(known.all() if index.dtype.kind in "iu" else known.any())

@@ -41,7 +41,9 @@ def fashion_mnist():
 
 
 def _table(name, **options):
-    return pd.read_csv(Path(os.environ["SKLEARN_DECENTRAL_DATA"], "classification", name), **options)
+    return pd.read_csv(
+        Path(os.environ["SKLEARN_DECENTRAL_DATA"], "classification", name), **options
+    )
 
 
 def adult():

@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import check_integer, check_real
 from .._estimator import DistributedEstimator
-from .._labels import as_labels, column_names, find
-from ..distributed import Shard, Team, agree_on_data, unwrap
+from .._labels import as_labels, column_names, is_indexed_by
+from ..distributed import Shard, Team, agree_on_data, fingerprint, unwrap
 from ..tensor import SparseTensor
 from ..tensor._convert import Tensor, as_tensor, contents, fold, relabel
 from ._source import Source, pool_shards
@@ -31,6 +31,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
     labels_: tuple[np.ndarray | None, ...]
     mode_names_: tuple[Hashable, ...] | None
     n_features_in_: int
+    _column_labels: np.ndarray | None  # Of a 2-D input, before any folding.
 
     def top_labels(self, mode: int | str, n: int = 5) -> list[list[Any]]:
         """List, for each component, the labels with the largest absolute loadings in a mode.
@@ -83,18 +84,30 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             unfolded = as_tensor(part)
             tensor = fold(unfolded, self.sample_shape)
             columns = column_names(part)
-            if isinstance(tensor, SparseTensor):
-                _check_targets_follow(tensor.labels[0], y)
+            if isinstance(tensor, SparseTensor) and is_indexed_by(y, tensor.labels[0]):
+                raise ValueError(  # A pipeline would pair them by position.
+                    "y is indexed by the labels of X's samples, in another order. Pass X.align(y)."
+                )
         source = Source(tensor, tensor.shape)
+        column_labels = unfolded.labels[1] if isinstance(unfolded, SparseTensor) else None
         if sharded:
             source = pool_shards(tensor, team, not isinstance(part, SparseTensor))
         with team.together():
             check_not_empty(source.shape)
         agree_on_data(team, contents(tensor), sharded)
-        own = {"columns": columns, "folding": tensor.ndim != unfolded.ndim} if len(tensor) else None
+        folded = tensor.ndim != unfolded.ndim
+        own = (
+            {
+                "columns": columns,
+                "folding": folded,
+                "folded labels": folded and team.size > 1 and fingerprint(column_labels),
+            }
+            if len(tensor)
+            else None
+        )
         tables = {rank: table for rank, table in enumerate(team.share(own)) if table}
         team.require_same("tables", tables)
-        columns, folded = tables[min(tables)].values()
+        columns, folded, _ = tables[min(tables)].values()
 
         order = len(source.shape)
         described: dict[str, Any] = {
@@ -107,7 +120,11 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             described["feature_names_in_"] = as_labels(columns)
             if order == 2:
                 described["labels_"] = (None, described["feature_names_in_"])
-        return source, described
+        if not folded:
+            column_labels = described["labels_"][1] if order == 2 else None
+        elif columns is not None:
+            column_labels = described["feature_names_in_"]
+        return source, described | {"_column_labels": column_labels}
 
     def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
         """Return new samples aligned with the fitted modes, and as they were before that."""
@@ -119,14 +136,21 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             nothing = np.empty((0, *[1] * len(fitted_shape)), tensor.dtype)
             return nothing, nothing
         check_not_empty(tensor.shape[:1])
+        if (
+            column_names(X)
+            and self._column_labels is not None
+            and not hasattr(self, "feature_names_in_")
+        ):
+            X = tensor = _label_columns(tensor, column_names(X))
         if tensor.ndim == 2 and not isinstance(X, SparseTensor):
             table = X if nw.dependencies.is_into_dataframe(X) else tensor
             validate_data(self, table, reset=False, skip_check_array=True)
-        aligned = tensor = fold(tensor, None if self.sample_shape is None else fitted_shape)
-        n_unseen = 0
-        if isinstance(tensor, SparseTensor) and tensor.ndim == len(self.factors_):
+        aligned, n_unseen = tensor, 0
+        labels = (self._column_labels,) if tensor.ndim == 2 else self.labels_[1:]
+        if isinstance(tensor, SparseTensor) and tensor.ndim == 1 + len(labels):
             self._check_mode_names(tensor.mode_names)
-            aligned, n_unseen = relabel(tensor, (None, *self.labels_[1:]))
+            aligned, n_unseen = relabel(tensor, (None, *labels))
+        aligned = fold(aligned, None if self.sample_shape is None else fitted_shape)
         if aligned.shape[1:] != fitted_shape:
             raise ValueError(
                 f"X has samples of shape {aligned.shape[1:]}, but {type(self).__name__} was fitted "
@@ -148,25 +172,15 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             raise ValueError(f"X has the modes {names}, but fit had {fitted}. Keep their order.")
 
 
+def _label_columns(matrix: Any, names: list[str] | None) -> SparseTensor:
+    coords = np.nonzero(matrix)
+    return SparseTensor(coords, matrix[coords], matrix.shape, [None, names])
+
+
 def check_not_empty(shape: tuple[int, ...]) -> None:
     """Refuse a tensor without cells, in scikit-learn's words."""
     if 0 in shape:
         what = "sample" if shape[0] == 0 else "feature"
         raise ValueError(
             f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
-        )
-
-
-def _check_targets_follow(labels: np.ndarray | None, y: Any) -> None:
-    """Refuse targets indexed by the samples' labels in another order: a pipeline would mix them."""
-    if labels is None or not hasattr(y, "iloc") or type(y.index).__name__ == "RangeIndex":
-        return
-    index = as_labels(y.index)
-    if np.array_equal(index, labels):
-        return
-    known = find(index, among=labels) >= 0
-    # An integer index may be mere row numbers, some of which equal labels by chance.
-    if known.all() if index.dtype.kind in "iu" else known.any():
-        raise ValueError(
-            "y is indexed by the labels of X's samples, but not in their order. Pass X.align(y)."
         )

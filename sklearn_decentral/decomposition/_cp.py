@@ -1,13 +1,11 @@
 """The CP estimator."""
 
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.callback import with_callbacks
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
@@ -47,7 +45,7 @@ class CPDecomposition(Decomposition):
     max_iter : int, default=1000
         The most sweeps from one start.
     init : {"orthogonal", "random"} or list of arrays, default="orthogonal"
-        ``"orthogonal"`` tries out spare components for six sweeps and keeps the most useful.
+        ``"orthogonal"`` tries out spare components for a few sweeps and keeps the most useful.
         Otherwise uniform random factors, or one given factor for each mode (a tensorly
         ``CPTensor`` and a pyttb ``ktensor`` work too).
     n_init : int, default=1
@@ -144,7 +142,10 @@ class CPDecomposition(Decomposition):
             team = job.team
             source, described = self._read_training_data(X, y, team)
             with team.together():
-                _check_size(source.local.dtype, source.shape, with_spares(self.n_components))
+                rank = int(self.n_components)
+                if warm:
+                    self._check_mode_names(described["mode_names_"])
+                _check_size(source.local.dtype, source.shape, with_spares(rank))
                 given = self._given_factors(warm, source.shape, described["labels_"])
             if given is not None:
                 given = [team.backend.broadcast(factor.astype(np.float64)) for factor in given]
@@ -152,7 +153,7 @@ class CPDecomposition(Decomposition):
             solver = AlternatingLeastSquares(data)
             # ScoringMonitor scores nothing without targets, though ``score`` ignores them.
             targets = y if y is not None else lambda: np.zeros(len(source.local))
-            progress = Progress(self, team, self.n_init * self.max_iter, X, targets)
+            progress = Progress(self, team, int(self.n_init) * int(self.max_iter), X, targets)
 
             def report(n_iter: int, iterate: Iterate) -> bool:
                 if self.verbose and team.rank == 0:
@@ -287,7 +288,7 @@ class CPDecomposition(Decomposition):
         if given is not None:
             return [given_start(solver, given)]
         generator, draw = np.random.default_rng(seed), _STARTS[self.init]
-        return (draw(solver, self.n_components, generator) for _ in range(self.n_init))
+        return (draw(solver, int(self.n_components), generator) for _ in range(self.n_init))
 
     def _fold_in(self, tensor: Tensor) -> tuple[Data, list[np.ndarray]]:
         """Return the data of new samples, and the factors of their best model."""

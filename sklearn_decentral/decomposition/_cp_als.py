@@ -46,10 +46,17 @@ class AlternatingLeastSquares:
         """Sweep with each factor made orthonormal, which keeps the components apart."""
         factors = [np.empty(0), *state]
         for mode in range(len(factors)):
-            product = self.data.mttkrp(factors, mode)
-            lengths, cosines = _damped_cosines(self.data.gram(product, mode))
-            whitening = np.linalg.inv(np.linalg.cholesky(cosines)).T / lengths[:, None]
-            factors[mode] = multiply(product, whitening, self.data.n_threads)
+            columns = self.data.mttkrp(factors, mode).astype(np.float64, copy=False)
+            # Two damped passes part nearly parallel columns. One exact pass would also blow up the
+            # rounding in dependent ones, and that differs between backends.
+            for _ in range(2):
+                lengths, cosines = _damped_cosines(self.data.gram(columns, mode))
+                cholesky = np.linalg.cholesky(cosines)
+                whitening = np.linalg.inv(cholesky).T / lengths[:, None]
+                columns = multiply(columns, whitening, self.data.n_threads)
+                if cholesky.diagonal().min() > 0.05:
+                    break
+            factors[mode] = columns.astype(self.data.dtype, copy=False)
         return factors[1:]
 
     def prune(self, state: list[np.ndarray], n_components: int) -> list[np.ndarray]:

@@ -23,6 +23,9 @@ class Iterate:
     derived: Any  # The rest of the model, which a sweep computes afresh.
     error: float  # Relative, and the same on every rank.
 
+    def improves_on(self, other: "Iterate") -> bool:
+        return self.error**2 < other.error**2 - _SIGNIFICANT
+
 
 @dataclass(frozen=True)
 class Run:
@@ -50,7 +53,7 @@ class Loop:
         best = latest = next(runs)
         while not latest.interrupted and (following := next(runs, None)):
             latest = following
-            if _improves(latest.last, best.last):
+            if latest.last.improves_on(best.last):
                 best = latest
         return best
 
@@ -70,21 +73,17 @@ class Loop:
                 new = self.sweep(current.state)
             else:
                 new = self.sweep(_look_ahead(behind.state, current.state, step))
-                if not _improves(new, current):
+                if not new.improves_on(current):
                     behind, step = None, step * _SHRINKAGE
                     continue
                 step = min(step * _GROWTH, _LONGEST_STEP)
             small_gain = current.error - new.error < self.tol
             # Overshooting also gains little, so only a plain sweep can end the run.
             converged = self.tol > 0 and small_gain and behind is None
-            keep_going = self.extrapolate and _improves(new, current)
+            keep_going = self.extrapolate and new.improves_on(current)
             behind = current if keep_going and not small_gain else None
             current = new
         return Run(current, n_iter, converged, interrupted)
-
-
-def _improves(new: Iterate, old: Iterate) -> bool:
-    return new.error**2 < old.error**2 - _SIGNIFICANT
 
 
 def _look_ahead(

@@ -1,6 +1,6 @@
 """What all estimators share when they run on several processes."""
 
-from ._agreement import agree_on_data, agree_on_parameters
+from ._agreement import agree_on_data, agree_on_parameters, fingerprint
 from ._nodes import Nodes
 from ._partition import Partition
 from ._shard import Shard, keeps_shards, unwrap
@@ -14,6 +14,7 @@ __all__ = [
     "Team",
     "agree_on_data",
     "agree_on_parameters",
+    "fingerprint",
     "keeps_shards",
     "unite_labels",
     "unwrap",

@@ -68,8 +68,14 @@ class BaseDPSGD(DistributedEstimator):
             else:
                 nodes = Nodes.by_load(team, n_nodes, rows_by_rank)
             n_bytes = _COPIES_A_NODE * len(nodes.own) * model_bytes
-            check_memory(n_bytes, f"Training on {n_nodes} nodes", "Lower n_nodes, or the model's size.")
-        size = choose_batch_size(-(-n_rows // n_nodes)) if is_auto(self.batch_size) else self.batch_size
+            check_memory(
+                n_bytes, f"Training on {n_nodes} nodes", "Lower n_nodes, or the model's size."
+            )
+        size = (
+            choose_batch_size(-(-n_rows // n_nodes))
+            if is_auto(self.batch_size)
+            else self.batch_size
+        )
         batches = Batches(nodes, rows_by_rank, n_rows, int(size), self.shuffle, job.seed)
         local_steps = self.local_steps
         if is_auto(local_steps):  # Nodes with unlike data drift apart between rounds.
@@ -80,7 +86,9 @@ class BaseDPSGD(DistributedEstimator):
     def _choose_topology(self, team: Team, n_rows: int, n_holders: int) -> Topology:
         n_nodes = None if is_auto(self.n_nodes) else int(self.n_nodes)
         if n_nodes is None and isinstance(self.topology, str):
-            n_nodes = max(min(max(_USUAL_NODES, team.size), n_rows // _FEWEST_ROWS_A_NODE), n_holders)
+            n_nodes = max(
+                min(max(_USUAL_NODES, team.size), n_rows // _FEWEST_ROWS_A_NODE), n_holders
+            )
         topology = make_topology(self.topology, n_nodes)
         if topology.n_nodes < n_holders:
             raise ValueError(
@@ -99,7 +107,9 @@ class BaseDPSGD(DistributedEstimator):
             "batch_size_": trainer.batches.size,
             "local_steps_": trainer.local_steps,
             "topology_": trainer.topology,
-            "spectral_gap_": 1.0 if self.algorithm in CENTRALIZED else trainer.topology.spectral_gap,
+            "spectral_gap_": 1.0
+            if self.algorithm in CENTRALIZED
+            else trainer.topology.spectral_gap,
             "history_": {key: np.array(values) for key, values in trainer.history.items()},
         }
 

@@ -52,7 +52,9 @@ class Batches:
     def bounds(self) -> np.ndarray:
         """Own node ``i`` takes ``order[bounds[t, i] : bounds[t + 1, i]]`` at step ``t``."""
         own = self.nodes.own
-        first, n_sharing = (own.start, self.nodes.count) if self.rows_by_rank is None else (0, len(own))
+        first, n_sharing = (
+            (own.start, self.nodes.count) if self.rows_by_rank is None else (0, len(own))
+        )
         cuts = self.n_local_rows * np.arange(first, first + len(own) + 1) // max(n_sharing, 1)
         return cuts[:-1] + np.outer(np.arange(self.n_steps + 1), np.diff(cuts)) // self.n_steps
 

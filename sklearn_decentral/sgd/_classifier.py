@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy import ndarray
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.callback import with_callbacks
 from sklearn.utils.metaestimators import available_if
@@ -165,7 +165,9 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
     def predict(self, X: Any) -> ndarray:
         """Return the class with the highest score."""
         scores = self._scores(X)
-        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+        return self.classes_[
+            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]
 
     @available_if(lambda self: self.loss == "log_loss")
     def predict_proba(self, X: Any) -> ndarray:

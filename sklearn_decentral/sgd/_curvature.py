@@ -4,7 +4,6 @@ Features are scaled by their spread, the steepest directions that remain are fla
 output gets a step of its own. This changes the path, never the objective.
 """
 
-import os
 import numpy as np
 from numpy import ndarray
 from scipy.linalg import eigh, qr
@@ -23,7 +22,9 @@ T = dict(noise=1.0, c=1.0, floor=0.02, k=128)
 class Curvature:
     """Holds the sample. With shards each rank has a part of it, and only sums travel."""
 
-    def __init__(self, problem: LinearProblem, columns: Columns, momentum: float, more_to_come: bool) -> None:
+    def __init__(
+        self, problem: LinearProblem, columns: Columns, momentum: float, more_to_come: bool
+    ) -> None:
         self._problem, self._columns, self._momentum = problem, columns, momentum
         batches = problem.batches
         generator, n_local = np.random.default_rng([batches.seed, 2**31]), batches.n_local_rows
@@ -40,7 +41,9 @@ class Curvature:
 
     def objective(self, parameters: ndarray) -> float:
         """Estimate the objective."""
-        loss = self._problem.batches.pool(np.array([self._problem.summed_loss(parameters, self.rows)]))
+        loss = self._problem.batches.pool(
+            np.array([self._problem.summed_loss(parameters, self.rows)])
+        )
         return float(loss[0]) / self.size + self._problem.penalty(parameters)
 
     def measure(self, parameters: ndarray, precondition: bool) -> tuple[Scaling, float]:
@@ -56,7 +59,9 @@ class Curvature:
         steps = self._stable_steps(h, diagonal, directions)
         step = float(steps.min())
         by_output = steps / step if precondition else np.ones_like(steps)
-        arrays = (np.ascontiguousarray(a, problem.X.dtype) for a in (diagonal, directions, by_output))
+        arrays = (
+            np.ascontiguousarray(a, problem.X.dtype) for a in (diagonal, directions, by_output)
+        )
         return Scaling(*arrays), step
 
     def _times(self, theta: ndarray) -> ndarray:
@@ -81,7 +86,9 @@ class Curvature:
 
         # Applying the directions should cost about as much as a batch's gradient.
         work = batch_size * columns.n_stored / columns.n_rows
-        affordable = max(int(work + 2**16 / problem.n_outputs) // n_parameters, 3 * (not problem.fit_intercept))
+        affordable = max(
+            int(work + 2**16 / problem.n_outputs) // n_parameters, 3 * (not problem.fit_intercept)
+        )
         rank = n_parameters if n_parameters <= min(2 * affordable, 256) else min(affordable, T["k"])
         if problem.l1 or rank < 3:  # The proximal step needs a diagonal.
             return diagonal, np.empty((0, n_parameters))
@@ -99,7 +106,9 @@ class Curvature:
                 basis = qr(scaled_hessian_times(basis), mode="economic", check_finite=False)[0]
         eigenvalues, vectors = eigh(basis.T @ scaled_hessian_times(basis), check_finite=False)
         # Neither rounding nor a sample's flattest directions can be trusted.
-        eigenvalues = np.maximum(eigenvalues, eigenvalues[-1] * np.finfo(problem.X.dtype).eps ** 0.55)
+        eigenvalues = np.maximum(
+            eigenvalues, eigenvalues[-1] * np.finfo(problem.X.dtype).eps ** 0.55
+        )
         if not self._is_everything:
             eigenvalues += (rank / self.size) ** 2
         directions = root * (basis @ vectors) * np.sqrt(1 - eigenvalues[0] / eigenvalues)
@@ -109,7 +118,9 @@ class Curvature:
         """Bound each output's step by its steepest direction, and by the noise of a batch."""
         problem, batches = self._problem, self._problem.batches
         gradients = np.random.default_rng(0).standard_normal(problem.shape)
-        gradients *= np.divide(1, np.sqrt(diagonal), out=np.zeros_like(diagonal), where=diagonal > 0)[:, None]
+        gradients *= np.divide(
+            1, np.sqrt(diagonal), out=np.zeros_like(diagonal), where=diagonal > 0
+        )[:, None]
         steepest = np.ones(problem.n_outputs)
         for _ in range(_POWER_ITERATIONS + 1):
             vectors = diagonal[:, None] * gradients - directions.T @ (directions @ gradients)
@@ -124,4 +135,6 @@ class Curvature:
         noise = self.size * batches.pool(lengths @ h**2) / batches.pool(h.sum(axis=0))
         # Gossip averages the noise of a few nodes; momentum adds it up over many steps.
         noise /= batches.mean_size * np.sqrt(batches.nodes.count) * (1 - self._momentum)
-        return T["c"] * 0.5 / np.maximum(batches.imbalance * (steepest + T["noise"] * noise), 1e-100)
+        return (
+            T["c"] * 0.5 / np.maximum(batches.imbalance * (steepest + T["noise"] * noise), 1e-100)
+        )

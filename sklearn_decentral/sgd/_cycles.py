@@ -57,7 +57,9 @@ def minimize(
         new = trainer.run(problem, best, boost * step, n_epochs)
         if problem.l1 and precondition:
             new = problem.sparsify(new, step)
-        blew_up = team.any(not np.isfinite(new).all() or not curvature.objective(new) <= 3 * at_start + 1e-9)
+        blew_up = team.any(
+            not np.isfinite(new).all() or not curvature.objective(new) <= 3 * at_start + 1e-9
+        )
         if blew_up and step_size:
             team.refuse(diverged(step_size))
         is_last = trainer.interrupted or trainer.n_epochs == max_iter

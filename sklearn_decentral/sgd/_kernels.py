@@ -46,7 +46,9 @@ def _choose_kernel(X, centre, loss, rows, theta, out):
 
 
 @kernel
-def sum_loss(X: Any, centre: ndarray, loss: Loss, rows: ndarray, theta: ndarray, out: ndarray) -> float:
+def sum_loss(
+    X: Any, centre: ndarray, loss: Loss, rows: ndarray, theta: ndarray, out: ndarray
+) -> float:
     """Call ``add_gradient`` from Python."""
     return add_gradient(X, centre, loss, rows, theta, out)
 
@@ -65,7 +67,9 @@ def node_gradients(
 
 
 @kernel
-def _precondition(gradient: ndarray, theta: ndarray, share: float, l2: float, scaling: Scaling) -> None:
+def _precondition(
+    gradient: ndarray, theta: ndarray, share: float, l2: float, scaling: Scaling
+) -> None:
     n_outputs, diagonal = theta.shape[1], scaling.diagonal
     flat, parameters = gradient.reshape(-1), theta.reshape(-1)
     for j in range(len(flat) - n_outputs):
@@ -88,7 +92,9 @@ def _precondition(gradient: ndarray, theta: ndarray, share: float, l2: float, sc
 
 
 @kernel
-def _add_dense(X: ndarray, centre: ndarray, loss: Loss, rows: ndarray, theta: ndarray, out: ndarray) -> float:
+def _add_dense(
+    X: ndarray, centre: ndarray, loss: Loss, rows: ndarray, theta: ndarray, out: ndarray
+) -> float:
     n_features, total = X.shape[1], 0.0
     # With one output, small chunks let the next rows arrive while these are used.
     chunk_size = _ROWS_AHEAD if theta.shape[1] == 1 else max(64, _CACHED_VALUES // len(theta))
@@ -145,7 +151,9 @@ def _add(addend: ndarray, out: ndarray) -> None:
 
 
 @summing_kernel
-def _add_sparse(X: SparseRows, centre: ndarray, loss: Loss, rows: ndarray, theta: ndarray, out: ndarray) -> float:
+def _add_sparse(
+    X: SparseRows, centre: ndarray, loss: Loss, rows: ndarray, theta: ndarray, out: ndarray
+) -> float:
     """The centre is applied to the sums, so that the rows stay sparse."""
     n_outputs, total = theta.shape[1], 0.0
     offset, slope_sum = np.zeros((1, n_outputs), theta.dtype), np.zeros((1, n_outputs), theta.dtype)

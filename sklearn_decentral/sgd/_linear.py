@@ -1,12 +1,10 @@
 """What the linear classifier and regressor share."""
 
-import warnings
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy import ndarray
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -69,29 +67,41 @@ class LinearDPSGD(BaseDPSGD, ABC):
         check_flag("fit_intercept", self.fit_intercept)
         check_flag("precondition", self.precondition)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, partial: bool = False, classes: Any = None) -> Self:
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, partial: bool = False, classes: Any = None
+    ) -> Self:
         continues = (partial or bool(self.warm_start)) and hasattr(self, "coef_")
         sharded = isinstance(X, Shard)
         with self._job(X, fitted=continues, classes=classes) as job, np.errstate(all="ignore"):
             team = job.team
             with team.together():
                 matrix = self._check_matrix(X, continues)
-                targets, weights = read_targets(y, sample_weight, matrix.shape[0], self._numeric_targets)
+                targets, weights = read_targets(
+                    y, sample_weight, matrix.shape[0], self._numeric_targets
+                )
                 columns = Columns.of(matrix, job.n_threads)
             agree_on_data(team, [for_kernels(matrix), targets, weights], sharded)
             matrix, described = _agree_on_features(matrix, column_names(unwrap(X)), team)
             columns = columns.pool(team) if sharded else columns
-            loss, intercept, about_targets = self._read_loss(targets, weights, team, sharded, classes)
+            loss, intercept, about_targets = self._read_loss(
+                targets, weights, team, sharded, classes
+            )
             if not team.any(loss.weights.any() if len(loss.weights) else len(targets) > 0):
-                team.refuse(ValueError("All sample weights are zero. Give some row a positive one."))
+                team.refuse(
+                    ValueError("All sample weights are zero. Give some row a positive one.")
+                )
             n_seen = self._columns.n_rows if partial and continues else 0
             damping = (columns.n_rows / (columns.n_rows + n_seen)) ** 0.5
             columns = self._columns.merge(columns) if n_seen else columns
             described |= about_targets | {"_columns": columns}
 
-            problem, trainer = self._build_problem(job, matrix, sharded, loss, len(intercept), columns)
+            problem, trainer = self._build_problem(
+                job, matrix, sharded, loss, len(intercept), columns
+            )
             coefficients = np.zeros((len(intercept), matrix.shape[1]))
-            start = problem.pack(coefficients, intercept * (self.precondition and self.fit_intercept))
+            start = problem.pack(
+                coefficients, intercept * (self.precondition and self.fit_intercept)
+            )
             if continues:
                 with team.together():
                     start = self._resume(problem, about_targets)
@@ -110,7 +120,9 @@ class LinearDPSGD(BaseDPSGD, ABC):
                 max_iter=1 if partial else self.max_iter, tol=self.tol or 0,
             )  # fmt: skip
             self._store(
-                describe(solution.parameters) | self._describe_training(trainer) | {"step_size_": solution.first_step}
+                describe(solution.parameters)
+                | self._describe_training(trainer)
+                | {"step_size_": solution.first_step}
             )
             progress.finish()
         if self.tol and not (partial or solution.converged or trainer.interrupted):
@@ -132,7 +144,9 @@ class LinearDPSGD(BaseDPSGD, ABC):
         def choose_batch_size(rows_a_node: int) -> int:
             # A step touches every coefficient, so a sparse batch should too.
             amortized = B["sp"] * X.shape[1] * columns.n_rows // max(columns.n_stored, 1)
-            return min(rows_a_node, max(min(max(rows_a_node // B["div"], B["lo"]), B["hi"]), amortized))
+            return min(
+                rows_a_node, max(min(max(rows_a_node // B["div"], B["lo"]), B["hi"]), amortized)
+            )
 
         model_bytes = (X.shape[1] + 1) * n_outputs * X.dtype.itemsize
         trainer = self._build_trainer(job, X.shape[0], sharded, model_bytes, choose_batch_size)
@@ -141,13 +155,22 @@ class LinearDPSGD(BaseDPSGD, ABC):
         centre = (columns.mean * (self.precondition and self.fit_intercept)).astype(X.dtype)
         penalties = alpha * l1_ratio, alpha * (1 - l1_ratio)
         return LinearProblem(
-            X, loss, n_outputs, *penalties, self.fit_intercept, centre, trainer.batches, job.n_threads
+            X,
+            loss,
+            n_outputs,
+            *penalties,
+            self.fit_intercept,
+            centre,
+            trainer.batches,
+            job.n_threads,
         ), trainer
 
     def _resume(self, problem: LinearProblem, about_targets: dict[str, Any]) -> ndarray:
         for name, value in about_targets.items():
             if not np.array_equal(value, getattr(self, name)):
-                raise ValueError(f"warm_start needs the same {name}: {getattr(self, name)}, got {value}.")
+                raise ValueError(
+                    f"warm_start needs the same {name}: {getattr(self, name)}, got {value}."
+                )
         return problem.pack(np.atleast_2d(self.coef_), self.intercept_ * self.fit_intercept)
 
     def _scores(self, X: Any) -> ndarray:
@@ -167,7 +190,10 @@ def _agree_on_features(X: Any, names: list[str] | None, team: Team) -> tuple[Any
     filled = {rank: shard for rank, shard in enumerate(shards) if shard["n_rows"]}
     if not filled:
         team.refuse(ValueError("Found 0 samples in all shards, while a minimum of 1 is required."))
-    team.require_same("widths", {r: {"number of features": s["form"]["number of features"]} for r, s in enumerate(shards)})
+    team.require_same(
+        "widths",
+        {r: {"number of features": s["form"]["number of features"]} for r, s in enumerate(shards)},
+    )
     team.require_same("features", {rank: shard["form"] for rank, shard in filled.items()})
     described: dict[str, Any] = {"n_features_in_": X.shape[1]}
     if (names := filled[min(filled)]["form"]["column names"]) is not None:

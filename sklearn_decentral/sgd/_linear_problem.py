@@ -39,7 +39,9 @@ class LinearProblem:
         self._batch_size = self.batches.mean_size
         per_node = self._batch_size * self.X.size / max(self.X.shape[0], 1) + n_features
         work = int(n_own * per_node * (7 + self.n_outputs))
-        self._parts = split_evenly(n_own, max(1, min(n_own, worthwhile_threads(work // 2, self.n_threads))))
+        self._parts = split_evenly(
+            n_own, max(1, min(n_own, worthwhile_threads(work // 2, self.n_threads)))
+        )
 
     def pack(self, coefficients: ndarray, intercept: ndarray) -> ndarray:
         """Make parameters from a model in the user's terms."""
@@ -52,7 +54,9 @@ class LinearProblem:
         intercept = theta[-1] - self.centre.astype(np.float64) @ theta[:-1]
         return theta[:-1].T.copy(), intercept.astype(theta.dtype)
 
-    def gradients(self, x: ndarray, order: ndarray, starts: ndarray, ends: ndarray, out: ndarray) -> ndarray:
+    def gradients(
+        self, x: ndarray, order: ndarray, starts: ndarray, ends: ndarray, out: ndarray
+    ) -> ndarray:
         thetas, out = x.reshape(-1, *self.shape), out.reshape(-1, *self.shape)
         losses = np.empty(len(x))
         shared = self._rows, self.centre, self.loss, self.l2, self.scaling, self._batch_size, order
@@ -66,14 +70,18 @@ class LinearProblem:
         """Take the L1 penalty's proximal step, for which the preconditioner is diagonal."""
         if self.l1:
             coefficients = x.reshape(-1, *self.shape)[:, :-1]
-            limits = np.outer(self.scaling.diagonal[:-1], step_size * self.l1 * self.scaling.by_output)
+            limits = np.outer(
+                self.scaling.diagonal[:-1], step_size * self.l1 * self.scaling.by_output
+            )
             coefficients -= coefficients.clip(-limits, limits)
 
     def penalty(self, parameters: ndarray) -> float:
         w = parameters[: -self.n_outputs].astype(np.float64, copy=False)
         return float(self.l2 * (w @ w) / 2 + (self.l1 and self.l1 * np.abs(w).sum()))
 
-    def summed_loss(self, parameters: ndarray, rows: ndarray, gradient: ndarray | None = None) -> float:
+    def summed_loss(
+        self, parameters: ndarray, rows: ndarray, gradient: ndarray | None = None
+    ) -> float:
         """Sum the loss over some of this rank's rows, and add its gradient to ``gradient``."""
         theta = parameters.reshape(self.shape)
         out = theta[:0].copy() if gradient is None else gradient.reshape(self.shape)
@@ -86,10 +94,14 @@ class LinearProblem:
         def evaluate(part: slice) -> None:
             for i in range(part.start, part.stop):
                 rows = np.arange(bounds[0, i], bounds[-1, i])
-                losses[i] = self.summed_loss(parameters, rows, None if gradients is None else gradients[i])
+                losses[i] = self.summed_loss(
+                    parameters, rows, None if gradients is None else gradients[i]
+                )
 
         run_each(evaluate, self._parts)
-        return float(self.batches.nodes.total(losses)) / self.batches.n_rows + self.penalty(parameters)
+        return float(self.batches.nodes.total(losses)) / self.batches.n_rows + self.penalty(
+            parameters
+        )
 
     def sparsify(self, parameters: ndarray, step_size: float) -> ndarray:
         """Take one proximal step on all rows: it restores the zeros that noise and averaging blur."""
@@ -97,8 +109,12 @@ class LinearProblem:
         gradients = np.zeros((len(nodes.own), len(parameters)), parameters.dtype)
         self.objective(parameters, gradients)
         theta = parameters.reshape(self.shape)
-        gradient = nodes.average(gradients).reshape(self.shape) * (nodes.count / self.batches.n_rows)
+        gradient = nodes.average(gradients).reshape(self.shape) * (
+            nodes.count / self.batches.n_rows
+        )
         gradient[:-1] += self.l2 * theta[:-1]
-        theta = theta - np.outer(self.scaling.diagonal, step_size * self.scaling.by_output) * gradient
+        theta = (
+            theta - np.outer(self.scaling.diagonal, step_size * self.scaling.by_output) * gradient
+        )
         self.after_step(theta, step_size)
         return theta.ravel()

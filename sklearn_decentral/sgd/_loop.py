@@ -35,7 +35,9 @@ SCHEDULES = ("linear", "constant")
 class Problem(Protocol):
     """What the loop needs of a model."""
 
-    def gradients(self, x: ndarray, order: ndarray, starts: ndarray, ends: ndarray, out: ndarray) -> ndarray:
+    def gradients(
+        self, x: ndarray, order: ndarray, starts: ndarray, ends: ndarray, out: ndarray
+    ) -> ndarray:
         """Put node ``i``'s gradient on the rows ``order[starts[i]:ends[i]]`` into ``out[i]``.
 
         Returns each node's summed loss.
@@ -81,10 +83,16 @@ class Trainer:
         batches, bounds = self.batches, self.batches.bounds
         x = np.tile(start, (len(self.nodes.own), 1))
         gradient, spare = np.empty_like(x), np.empty_like(x)
-        optimizer = _Optimizer(x, self.momentum, self.algorithm == "gradient-tracking", self.n_threads)
+        optimizer = _Optimizer(
+            x, self.momentum, self.algorithm == "gradient-tracking", self.n_threads
+        )
         n_steps = n_epochs * batches.n_steps
         for epoch in range(n_epochs):
-            order, losses, first_round = batches.order(self.n_epochs), np.zeros(len(x)), self._n_rounds
+            order, losses, first_round = (
+                batches.order(self.n_epochs),
+                np.zeros(len(x)),
+                self._n_rounds,
+            )
             for batch in range(batches.n_steps):
                 t = epoch * batches.n_steps + batch
                 step = step_size * (1 - t / n_steps if self.schedule == "linear" else 1)
@@ -133,11 +141,15 @@ class Trainer:
         """Count the models sent and received, as if each node had a host of its own."""
         n_others = self.nodes.count - 1
         if self.algorithm in CENTRALIZED:
-            each_way = 2 * n_others / self.nodes.count if self.algorithm == "allreduce" else n_others
+            each_way = (
+                2 * n_others / self.nodes.count if self.algorithm == "allreduce" else n_others
+            )
             return np.full(2, n_rounds * each_way)
         links = self.topology.n_links
         traffic = links[np.arange(first_round, first_round + n_rounds) % len(links)].sum(axis=0)
-        return traffic[:, traffic.sum(axis=0).argmax()] * (1 + (self.algorithm == "gradient-tracking"))
+        return traffic[:, traffic.sum(axis=0).argmax()] * (
+            1 + (self.algorithm == "gradient-tracking")
+        )
 
 
 _HISTORY = ("loss", "consensus_distance", "bytes_sent", "bytes_received")
@@ -169,7 +181,9 @@ class _Optimizer:
 
 
 @kernel
-def _descend(x: ndarray, gradient: ndarray, velocity: ndarray, momentum: float, step: float) -> None:
+def _descend(
+    x: ndarray, gradient: ndarray, velocity: ndarray, momentum: float, step: float
+) -> None:
     for i in range(len(x)):
         if momentum:
             for j in range(x.shape[1]):

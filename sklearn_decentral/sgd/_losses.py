@@ -80,7 +80,13 @@ def curvatures(loss: Loss, rows: ndarray, scores: ndarray) -> ndarray:
     elif loss.kind == HUBER:  # That of the parabola which touches the loss from above.
         result = loss.epsilon / np.maximum(np.abs(scores - targets), loss.epsilon)
     else:
-        margins = np.where(targets == (np.arange(n_outputs) if n_outputs > 1 else 1), scores, -scores)
+        margins = np.where(
+            targets == (np.arange(n_outputs) if n_outputs > 1 else 1), scores, -scores
+        )
         near_corner = expit(4 * (1.5 - margins))
-        result = 2 * near_corner if loss.kind == SQUARED_HINGE else near_corner / np.maximum(1 - margins, 1)
+        result = (
+            2 * near_corner
+            if loss.kind == SQUARED_HINGE
+            else near_corner / np.maximum(1 - margins, 1)
+        )
     return result * loss.weights[rows, None] if len(loss.weights) else result

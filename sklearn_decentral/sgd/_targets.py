@@ -33,7 +33,9 @@ def read_targets(y: Any, sample_weight: Any, n_rows: int, numeric: bool) -> tupl
     return y, weights * np.ones(n_rows)
 
 
-def encode_classes(y: ndarray, team: Team, sharded: bool, known: ndarray | None) -> tuple[ndarray, ndarray]:
+def encode_classes(
+    y: ndarray, team: Team, sharded: bool, known: ndarray | None
+) -> tuple[ndarray, ndarray]:
     """Return the sorted classes, unless they are ``known``, and each row's number among them."""
     present = np.unique(y)
     classes = known
@@ -62,7 +64,9 @@ def weigh_classes(
         by_class = np.array([class_weight.get(name, np.nan) for name in classes], float)
         unmatched = len(class_weight) - np.count_nonzero(~np.isnan(by_class))
         if unmatched and np.isnan(by_class).any():
-            team.refuse(ValueError(f"class_weight has keys that are not among the classes {classes}."))
+            team.refuse(
+                ValueError(f"class_weight has keys that are not among the classes {classes}.")
+            )
         by_class = np.nan_to_num(by_class, nan=1)
     return by_class[codes] * (weights if len(weights) else 1)
 
@@ -72,7 +76,9 @@ def check_class_weight(class_weight: Any) -> None:
     if isinstance(class_weight, Mapping):
         valid = all(0 <= weight < np.inf for weight in class_weight.values())
     else:
-        valid = class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced")
+        valid = class_weight is None or (
+            isinstance(class_weight, str) and class_weight == "balanced"
+        )
     if not valid:
         raise ValueError(
             f"class_weight must be None, 'balanced' or a dict of weights from 0, got {class_weight!r}."

@@ -16,7 +16,9 @@ def read_frame(
     labels: Mapping[str, Any] | Sequence[Any] | None,
 ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """Return one coordinate and one value for each row, and the labels of each mode."""
-    frame = nw.from_native(native_frame, eager_only=True)
+    frame = nw.from_native(native_frame)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError("frame is lazy. Call its collect() first.")
     if isinstance(modes, str) or len(modes) < 2 or len(set(modes)) < len(modes):
         raise ValueError(f"modes must list at least 2 different columns, got {modes!r}.")
     if labels is not None and not isinstance(labels, Mapping):

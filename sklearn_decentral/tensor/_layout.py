@@ -89,17 +89,16 @@ def _sort(coords: ndarray, shape: Sequence[int]) -> tuple[ndarray, ndarray]:
 @kernel
 def _add_repeats(coords: ndarray, values: ndarray) -> int:
     """Merge neighbours with the same coordinate, in place. Return how many entries are left."""
-    n_kept = min(1, len(values))
+    n_kept, total = min(1, len(values)), 0.0  # The total is float64, whatever the values are.
+    total += values[0] if n_kept else 0
     for n in range(1, len(values)):
         differs = False
         for mode in range(len(coords)):
             differs |= coords[mode, n] != coords[mode, n_kept - 1]
             coords[mode, n_kept] = coords[mode, n]
-        if differs:
-            values[n_kept] = values[n]
-            n_kept += 1
-        else:
-            values[n_kept - 1] += values[n]
+        total = np.float64(values[n]) if differs else total + values[n]
+        n_kept += differs
+        values[n_kept - 1] = total
     return n_kept
 
 

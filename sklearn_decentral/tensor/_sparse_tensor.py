@@ -10,7 +10,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from .._checks import check_memory, check_option
-from .._labels import as_labels, find, has_repeats
+from .._labels import as_labels, find, has_repeats, is_indexed_by
 from .._simd import read_only
 from ._frames import read_frame
 from ._layout import arrange
@@ -65,8 +65,8 @@ class SparseTensor:
         coords, values = np.asarray(coords), _check_values(values)
         _check_coords(coords, len(values))
         self.mode_names = None if mode_names is None else tuple(mode_names)
-        self.labels = _check_labels(labels, len(coords))
-        self._shape = _check_shape(shape, coords, self.labels)
+        self._labels = _check_labels(labels, len(coords))
+        self._shape = _check_shape(shape, coords, self._labels)
         if self.mode_names is not None and len(set(self.mode_names)) != len(coords):
             raise ValueError(f"mode_names must be {len(coords)} distinct names, got {mode_names}.")
         self._coords, self._values = arrange(coords, values, self._shape)
@@ -140,6 +140,16 @@ class SparseTensor:
             raise ValueError(f"values must have length nnz={self.nnz}, got {len(values)}.")
         self._values = values.astype(np.float32 if values.dtype == np.float32 else np.float64)
 
+    @property
+    def labels(self) -> tuple[np.ndarray | None, ...]:
+        return self._labels
+
+    @labels.setter
+    def labels(self, labels: Sequence[Any] | None) -> None:
+        checked = _check_labels(labels, self.ndim)
+        _check_shape(self.shape, self._coords, checked)
+        self._labels = checked
+
     def toarray(self) -> np.ndarray:
         """Return the dense array."""
         n_bytes = math.prod(self.shape) * self.dtype.itemsize
@@ -185,6 +195,8 @@ class SparseTensor:
 
     def __getitem__(self, rows: Any) -> Self:
         """Select samples. They keep their labels; unlabelled ones are labelled by position."""
+        if hasattr(rows, "iloc") and rows.dtype == bool and is_indexed_by(rows, self.labels[0]):
+            rows = self.align(rows)
         rows = _check_rows(rows, self.shape[0])
         by_row = np.argsort(rows, kind="stable")
         sorted_rows = rows[by_row]

@@ -84,6 +84,14 @@ def test_default_start_beats_random():
     assert median_error("orthogonal") < median_error("random") / 2
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_default_start_keeps_weak_and_nearly_parallel_components(seed):
+    X = tensorly.cp_to_tensor((np.logspace(0, -1, 8), random_factors((30, 30, 30), 8, seed)))
+    assert CPDecomposition(8, random_state=seed).fit(X).relative_error_ < 1e-4
+    left, right = (np.random.default_rng(n).random((n, 5), np.float32) for n in (300, 200))
+    assert CPDecomposition(5, random_state=seed).fit(left @ right.T).relative_error_ < 1e-3
+
+
 def test_more_starts_are_never_worse():
     X, model = random_dense((10, 9, 8)), CPDecomposition(3, tol=0, max_iter=5, random_state=0)
     errors = [model.set_params(n_init=n).fit(X).relative_error_ for n in range(1, 8)]

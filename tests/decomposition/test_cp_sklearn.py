@@ -56,6 +56,21 @@ def test_new_data_is_aligned_by_label(model):
     assert score == pytest.approx(model.score(seen) * (seen**2).sum() / (new**2).sum())
 
 
+@pytest.mark.parametrize("sample_shape", [None, (2, 2)])
+def test_columns_are_aligned_by_label(sample_shape):
+    rows, names = random_dense((9, 4)), list("abcd")
+    model = CPDecomposition(sample_shape=sample_shape).fit(to_sparse(rows, labels=[None, names]))
+    flipped = pd.DataFrame(rows[:, ::-1], columns=names[::-1])
+    for X in (flipped, to_sparse(rows[:, ::-1], labels=[None, names[::-1]])):
+        np.testing.assert_allclose(model.transform(X), model.transform(rows))
+
+
+def test_targets_indexed_by_descending_ids_are_refused():
+    X = to_sparse(random_dense((3, 4)), labels=[[1, 2, 3], None])
+    with pytest.raises(ValueError, match="align"):
+        CPDecomposition().fit(X, pd.Series([30, 20, 10], pd.RangeIndex(3, 0, -1)))
+
+
 def test_swapped_modes_are_refused(model):
     swapped = to_sparse(DENSE, labels=LABELS, mode_names=["sample", "ten", "letter"])
     with pytest.raises(ValueError, match="order"):

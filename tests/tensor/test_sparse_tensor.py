@@ -159,3 +159,19 @@ def test_align():
         X.align({"é": 1})
     with pytest.raises(TypeError, match="keyed by label"):
         X.align([3, 1])
+
+
+def test_a_labelled_mask_is_aligned():
+    X = SparseTensor.from_dataframe(FRAMES["pandas"], ["who", "id"])
+    assert X[pd.Series({"é": True, "a": False})].labels[0].tolist() == ["é"]
+
+
+def test_labels_and_sums_lose_no_precision():
+    ids = [2**63 + 1, 2**63 + 2, 5]
+    X = SparseTensor([[0], [0]], [1], labels=[ids, None])
+    assert X.align(dict(zip(ids[::-1], "cba", strict=True))).tolist() == list("abc")
+    moments = pd.date_range("2020", periods=3, freq="ns", tz="Europe/Oslo")
+    X.labels = moments, None
+    assert X.align(pd.Series([2, 1, 0], moments[::-1])).tolist() == [0, 1, 2]
+    tenths = np.full(10**6, 0.1, np.float32)
+    assert SparseTensor(np.zeros((2, 10**6), int), tenths).values[0] == pytest.approx(1e5)
