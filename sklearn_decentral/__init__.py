@@ -2,8 +2,15 @@
 
 from .decomposition import CPDecomposition
 from .distributed import Shard
-from .sgd import DPSGDClassifier, DPSGDRegressor
+from .sgd import DPSGDClassifier, DPSGDKerasClassifier, DPSGDRegressor
 from .tensor import SparseTensor
 
 __version__ = "0.1.0"
-__all__ = ["CPDecomposition", "DPSGDClassifier", "DPSGDRegressor", "Shard", "SparseTensor"]
+__all__ = [
+    "CPDecomposition",
+    "DPSGDClassifier",
+    "DPSGDKerasClassifier",
+    "DPSGDRegressor",
+    "Shard",
+    "SparseTensor",
+]

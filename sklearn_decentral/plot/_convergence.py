@@ -1,0 +1,73 @@
+"""The curves of ``history_``."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from .._checks import check_option
+from ._common import as_text, fitted_attribute, get_axes
+
+_AXIS_LABELS = {
+    "loss": "Training loss",
+    "consensus_distance": "Nodes' distance from their average",
+    "bytes_sent": "Bytes sent by the busiest node in an epoch",
+    "bytes_received": "Bytes received by the busiest node in an epoch",
+}
+_MOST_MARKERS = 30
+
+
+class ConvergenceDisplay:
+    """One quantity of a fit's history, by epoch.
+
+    Parameters
+    ----------
+    history : dict of ndarray
+        An estimator's ``history_``.
+    quantity : {"loss", "consensus_distance", "bytes_sent", "bytes_received"}, default="loss"
+    name : str, default=None
+        The curve's entry in the legend.
+
+    Attributes
+    ----------
+    line_ : matplotlib Line2D
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    def __init__(
+        self, history: Mapping[str, Any], *, quantity: str = "loss", name: str | None = None
+    ) -> None:
+        self.history = history
+        self.quantity = quantity
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, quantity: str = "loss", name: str | None = None, ax: Any = None,
+        **line_kwargs: Any,
+    ) -> Self:  # fmt: skip
+        """Plot the history of a fitted estimator, which may be inside a pipeline or a search."""
+        history = fitted_attribute(estimator, "history_")
+        return cls(history, quantity=quantity, name=name).plot(ax, **line_kwargs)
+
+    def plot(self, ax: Any = None, **line_kwargs: Any) -> Self:
+        """Add the curve to ``ax``, or to a new figure. ``line_kwargs`` go to ``Axes.plot``."""
+        check_option("quantity", self.quantity, _AXIS_LABELS)
+        values = np.asarray(self.history[self.quantity])
+        ax = get_axes(ax)
+        style = {"marker": "." if len(values) <= _MOST_MARKERS else ""}
+        if self.name is not None:
+            # The legend would skip a label that starts with an underscore.
+            style["label"] = " " * str(self.name).startswith("_") + as_text(self.name)
+        (self.line_,) = ax.plot(np.arange(1, len(values) + 1), values, **style | line_kwargs)
+        drawn = np.concatenate([line.get_ydata() for line in ax.lines])
+        spans_decades = 0 < 20 * drawn.min() < drawn.max()
+        ax.set(xlabel="Epoch", ylabel=_AXIS_LABELS[self.quantity])
+        ax.set_yscale("log" if spans_decades else "linear")
+        if ax.get_xscale() == "linear":
+            ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+        if ax.get_legend_handles_labels()[0]:
+            ax.legend()
+        self.ax_, self.figure_ = ax, ax.figure
+        return self

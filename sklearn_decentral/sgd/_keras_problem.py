@@ -1,0 +1,245 @@
+"""A Keras model as the training loop sees it: one flat vector of parameters for each node."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from .._threads import run_each, split_evenly
+from ._batches import Batches
+
+try:
+    import tensorflow as tf  # isort: skip  # First, so that it is the one reported as missing.
+    import keras
+except ImportError as error:
+    raise ImportError(
+        f"DPSGDKerasClassifier needs the tensorflow extra ({error}). Install "
+        "sklearn-decentral[tensorflow]: in a clone, run `uv sync --extra tensorflow`."
+    ) from error
+
+_KEEP_VALUES = ("Identity", "Cast", "Reshape", "Squeeze")
+
+
+def default_model(n_classes: int) -> Any:
+    """Build a perceptron with one hidden layer."""
+    layers = keras.layers
+    return keras.Sequential([layers.Flatten(), layers.Dense(100, "relu"), layers.Dense(n_classes)])
+
+
+def flatten(arrays: Sequence[Any], dtype: Any) -> ndarray:
+    """Join arrays, or variables, into one vector."""
+    return np.concatenate([np.ravel(array).astype(dtype) for array in arrays])
+
+
+def assign(variables: Sequence[Any], vector: ndarray) -> None:
+    """Undo ``flatten``."""
+    for variable, value in zip(variables, _unflatten(vector, variables), strict=True):
+        variable.assign(value)
+
+
+def _unflatten(vector: Any, variables: Sequence[Any]) -> list[Any]:
+    parts = tf.split(vector, [_size(v) for v in variables])
+    return [tf.cast(tf.reshape(p, v.shape), v.dtype) for p, v in zip(parts, variables, strict=True)]
+
+
+def _size(variable: Any) -> int:
+    return int(np.prod(variable.shape))
+
+
+class Network:
+    """A built Keras model, and the way to read its outputs as one logit for each class."""
+
+    def __init__(self, model: Any, sample_shape: tuple[int, ...], n_classes: int) -> None:
+        if not isinstance(model, keras.Model):
+            raise TypeError(f"build_model must return a Keras model, got {model!r}.")
+        if keras.backend.backend() != "tensorflow":
+            raise ValueError(
+                f"Keras runs on {keras.backend.backend()} here. Set KERAS_BACKEND=tensorflow."
+            )
+        self.model, self.sample_shape, self.n_classes = model, sample_shape, n_classes
+        inputs = getattr(model, "inputs", None)
+        self.input_dtype = inputs[0].dtype if inputs else model.variable_dtype
+        outputs = model(self.blank_rows(), training=False)  # Creates any weights still missing.
+        shapes = [(2, n_classes), (2, 1), (2,)] if n_classes == 2 else [(2, n_classes)]
+        if not tf.is_tensor(outputs) or tuple(outputs.shape) not in shapes:
+            got = tuple(outputs.shape[1:]) if tf.is_tensor(outputs) else type(outputs).__name__
+            raise ValueError(
+                f"y has {n_classes} classes, so the model needs one output of shape "
+                f"({n_classes},), got {got}. build_model can take n_classes as an argument."
+            )
+        if not model.trainable_variables:
+            raise ValueError("The model from build_model has no trainable weights.")
+        wide = any(v.dtype == "float64" for v in model.trainable_variables)
+        self.dtype = np.dtype(np.float64 if wide else np.float32)
+        values = np.asarray(outputs, np.float64).reshape(2, -1)
+        self._width = values.shape[1]
+        self._sums_to_one = self._width > 1 and bool(
+            (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=0.01)
+        )
+
+    def blank_rows(self) -> Any:
+        """Return a batch that any model accepts, even one that looks up embeddings."""
+        return tf.zeros((2, *self.sample_shape), self.input_dtype)
+
+    @property
+    def input_spec(self) -> Any:
+        """The batch size is left open, so that one trace serves all."""
+        return tf.TensorSpec((None, *self.sample_shape), self.input_dtype)
+
+    def logits(self, outputs: Any) -> Any:
+        """In a graph, step back over a final softmax or sigmoid, whose logarithm would saturate."""
+        source = outputs
+        while source.op.type in _KEEP_VALUES:
+            source = source.op.inputs[0]
+        if source.op.type in ("Softmax", "Sigmoid"):
+            outputs = source.op.inputs[0]
+        elif self._sums_to_one:
+            outputs = tf.math.log(tf.cast(outputs, self.dtype) + 1e-30)
+        logits = tf.reshape(tf.cast(outputs, self.dtype), (-1, self._width))
+        return tf.pad(logits, [[0, 0], [1, 0]]) if self._width == 1 else logits
+
+    def predict_logits(self, X: ndarray, batch_size: int) -> ndarray:
+        """Evaluate the model in inference mode."""
+        logits = np.empty((len(X), self.n_classes), self.dtype)
+        for start in range(0, len(X), batch_size):
+            rows = slice(start, start + batch_size)
+            logits[rows] = self._infer(tf.constant(X[rows].astype(self.input_dtype))).numpy()
+        return logits
+
+    @cached_property
+    def _infer(self) -> Any:
+        infer = tf.function(lambda X: self.logits(self.model(X, training=False)))
+        return infer.get_concrete_function(self.input_spec)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_infer"}
+
+
+class KerasProblem:
+    """Parameters are the trainable weights, then the statistics that a training call updates.
+
+    Frozen weights stay in the model, and are never sent. ``network`` serves only as a graph to
+    evaluate, and should not be used for anything else afterwards.
+    """
+
+    def __init__(
+        self, network: Network, X: ndarray, codes: ndarray, weights: ndarray, batches: Batches,
+        n_threads: int,
+    ) -> None:  # fmt: skip
+        self._network, self._batches, self._X, self._codes = network, batches, X, codes
+        self._weights = (weights if len(weights) else np.ones(len(X))).astype(network.dtype)
+        model, own = network.model, batches.nodes.own
+        weight_numbers = {id(v): number for number, v in enumerate(model.weights)}
+        self._seeds = [v for v in model.non_trainable_variables if id(v) not in weight_numbers]
+        self._statistics = [v for v in self._find_updated() if id(v) in weight_numbers]
+        self._variables = [*model.trainable_variables, *self._statistics]
+        self._numbers = [weight_numbers[id(v)] for v in self._variables]
+        self._n_trainable = sum(map(_size, model.trainable_variables))
+        self.start = flatten(self._variables, network.dtype)
+        self._memory = self._shorten_memory()
+        self._inflow = np.empty((len(own), len(self._memory)), network.dtype)
+        self._streams = [np.random.default_rng([batches.seed, node, 0, 1]) for node in own]
+        self.first_losses: ndarray | None = None
+        # Nodes that ran at once would multiply a GPU's memory use, and gain nothing.
+        n_parts = 1 if tf.config.get_visible_devices("GPU") else min(n_threads, len(own))
+        self._parts = split_evenly(len(own), max(n_parts, 1))
+        self._step = tf.function(self._trace_step).get_concrete_function(
+            tf.TensorSpec(self.start.shape, network.dtype),
+            network.input_spec,
+            tf.TensorSpec([None], tf.int64),
+            tf.TensorSpec([None], network.dtype),
+            tf.TensorSpec([len(self._seeds), 2], tf.int64),
+        )
+
+    def export(self, parameters: ndarray, model: Any) -> None:
+        """Give a model of the same architecture these parameters, and the frozen weights."""
+        model.set_weights(self._network.model.get_weights())
+        weights = model.weights
+        assign([weights[number] for number in self._numbers], parameters)
+
+    def gradients(
+        self, x: ndarray, order: ndarray, starts: ndarray, ends: ndarray, out: ndarray
+    ) -> ndarray:
+        losses, n = np.zeros(len(x)), self._n_trainable
+
+        def evaluate(part: slice) -> None:
+            for i in range(part.start, part.stop):
+                rows, statistics = order[starts[i] : ends[i]], x[i, n:]
+                out[i] = 0
+                if len(rows):
+                    arguments = (
+                        x[i],
+                        self._X[rows].astype(self._network.input_dtype, copy=False),
+                        self._codes[rows].astype(np.int64, copy=False),
+                        self._weights[rows],
+                        self._streams[i].integers(2**30, size=(len(self._seeds), 2)),
+                    )
+                    results = self._step(*map(tf.constant, arguments))
+                    losses[i], out[i, :n], statistics = (result.numpy() for result in results)
+                self._inflow[i] = statistics - self._memory * x[i, n:]
+
+        run_each(evaluate, self._parts)
+        if self.first_losses is None:
+            self.first_losses = losses
+        return losses
+
+    def after_step(self, x: ndarray, step_size: float) -> None:
+        """Blend the batch's statistics into those that gossip may have changed meanwhile."""
+        statistics = x[:, self._n_trainable :]
+        statistics *= self._memory
+        statistics += self._inflow
+
+    def penalty(self, parameters: ndarray) -> float:
+        """Return 0: regularizers may depend on the batch, so they are part of its loss."""
+        return 0.0
+
+    def _find_updated(self) -> list[Any]:
+        model = self._network.model
+        trainable = [tf.convert_to_tensor(v) for v in model.trainable_variables]
+        before = [tf.convert_to_tensor(v) for v in model.non_trainable_variables]
+        _, after = model.stateless_call(
+            trainable, before, self._network.blank_rows(), training=True
+        )
+        states = zip(model.non_trainable_variables, before, after, strict=True)
+        return [variable for variable, old, new in states if new is not old]
+
+    def _shorten_memory(self) -> ndarray:
+        """Return the share of each statistic that survives a step.
+
+        A step consumes a batch on every node. Forgetting for only one of them would leave the
+        statistics of a short fit near their initial values.
+        """
+        memory = {}
+        for layer in self._network.model._flatten_layers():
+            if isinstance(layer, keras.layers.BatchNormalization) and layer.built:
+                layer.momentum **= self._batches.nodes.count
+                memory[id(layer.moving_mean)] = memory[id(layer.moving_variance)] = layer.momentum
+        shares = np.array([memory.get(id(v), 1) for v in self._statistics], self._network.dtype)
+        return shares.repeat([_size(v) for v in self._statistics])
+
+    def _trace_step(self, x: Any, X: Any, codes: Any, weights: Any, seeds: Any) -> tuple[Any, ...]:
+        model = self._network.model
+        values = dict(zip(map(id, self._variables), _unflatten(x, self._variables), strict=True))
+        values |= {id(v): tf.cast(seeds[k], v.dtype) for k, v in enumerate(self._seeds)}
+        trainable = [values[id(v)] for v in model.trainable_variables]
+        others = [values.get(id(v), v.value) for v in model.non_trainable_variables]
+        outputs, others, penalties = model.stateless_call(
+            trainable, others, X, training=True, return_losses=True
+        )
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
+            codes, self._network.logits(outputs)
+        )
+        # Each row carries the penalty once, so uneven batches keep its balance with the loss.
+        penalty = sum(tf.cast(tf.reduce_sum(term), x.dtype) for term in penalties)
+        total = tf.reduce_sum(weights * losses + penalty)
+        gradients = tf.gradients(
+            total / self._batches.mean_size, trainable, unconnected_gradients="zero"
+        )
+        updated = dict(zip(map(id, model.non_trainable_variables), others, strict=True))
+
+        def join(tensors: list[Any]) -> Any:
+            return tf.concat([x[:0], *(tf.cast(tf.reshape(t, [-1]), x.dtype) for t in tensors)], 0)
+
+        return total, join(gradients), join([updated[id(v)] for v in self._statistics])
