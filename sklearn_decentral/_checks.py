@@ -42,6 +42,12 @@ def check_option(name: str, value: object, options: Collection[str | None]) -> N
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
 
 
+def check_unmasked(X: object) -> None:
+    """Refuse masked cells, whose mask scikit-learn's validation would silently drop."""
+    if np.ma.is_masked(X):
+        raise ValueError("X has masked cells, and missing cells are not supported. Fill them in.")
+
+
 class TooLargeError(MemoryError, ValueError):
     """The input asks for more memory than the machine has."""
 

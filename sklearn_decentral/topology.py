@@ -70,8 +70,8 @@ class Topology:
     def rho(self) -> float:
         """The squared second-largest modulus of an eigenvalue.
 
-        A round shrinks the nodes' squared distance from their average by this factor. If the graph
-        varies, it is the geometric mean over the rounds of one period.
+        In the long run a round shrinks the nodes' squared distance from their average by this
+        factor. If the graph varies, it is the geometric mean over the rounds of one period.
         """
         period = np.eye(self.n_nodes)
         for matrix in self.matrices:

@@ -5,6 +5,8 @@ import pytest
 
 os.environ["NO_GCE_CHECK"] = "true"
 
+collect_ignore = ["start_with_tf_config.py", "distributed/lose_a_rank.py"]  # Scripts.
+
 
 @pytest.fixture(scope="session")
 def data_folder():

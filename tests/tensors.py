@@ -42,3 +42,10 @@ def assert_same_model(model, expected, tolerance=1e-8):
     np.testing.assert_allclose(model.weights_, expected.weights_, rtol=tolerance)
     for ours, theirs in zip(model.factors_, expected.factors_, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
+
+
+def uneven_part(length, backend):
+    """Consecutive parts of growing length; with three ranks or more, rank 1's is empty."""
+    weights = np.array([2, 0 if backend.size > 2 else 3, 4, 5][: backend.size])
+    ends = length * np.cumsum([0, *weights]) // weights.sum()
+    return slice(ends[backend.rank], ends[backend.rank + 1])

@@ -16,7 +16,6 @@ from ._worker import Mailbox, Worker, deliver
 
 Result = TypeVar("Result")
 
-_GOODBYE_SECONDS = 10
 _SECONDS_TO_EXIT = 5
 
 
@@ -121,7 +120,7 @@ class Connection:
         crashed = hasattr(sys, "last_value")  # Python sets it for an uncaught exception.
         if self._failure is None and not crashed:
             with suppress(BackendError):
-                self.submit(self.transport.close, _GOODBYE_SECONDS).result()
+                self.submit(self.transport.close, self.transport.goodbye_seconds).result()
             return
         sys.stdout.flush()
         sys.stderr.flush()

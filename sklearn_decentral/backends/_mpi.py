@@ -1,6 +1,7 @@
 """MPI, through mpi4py."""
 
 import faulthandler
+import math
 import os
 import time
 from typing import Any
@@ -12,7 +13,7 @@ from ._launcher import Launch
 from ._library import LibraryBackend
 from ._transport import Transport
 
-_DATA, _FAILURE = 0, 1  # Message tags.
+_DATA, _FAILURE, _GOODBYE = range(3)  # Message tags.
 _EAGER_SECONDS, _NAP_SECONDS = 0.02, 2e-4
 _SECONDS_TO_REPORT = 1.5
 
@@ -51,9 +52,13 @@ class MPIBackend(LibraryBackend):
 
 
 class _MPITransport(Transport):
+    goodbye_seconds = math.inf  # MPI's own shutdown waits for all ranks anyway.
+
     def __init__(self, mpi: Any) -> None:
         self._mpi = mpi
         self._world: Any = None
+        self._n_calls = 0
+        self._n_calls_of_departed: dict[int, int] = {}
         self.rank, self.size = mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size
 
     def join(self) -> None:
@@ -75,22 +80,45 @@ class _MPITransport(Transport):
         self._wait(receives + sends)
         return received
 
+    def close(self) -> None:
+        count = np.array([self._n_calls])
+        sends = [self._world.Isend(count, peer, _GOODBYE) for peer in self._peers()]
+        while len(self._n_calls_of_departed) < self.size - 1:
+            self._read_notices()
+            time.sleep(10 * _NAP_SECONDS)
+        self._mpi.Request.Waitall(sends)
+
     def abort(self) -> None:
         from mpi4py.run import set_abort_status
 
         set_abort_status(1)  # A normal exit would wait for the other ranks.
         if self._world is not None:
-            for peer in set(range(self.size)) - {self.rank}:
+            for peer in self._peers():
                 self._world.Isend(b"", peer, _FAILURE)
         time.sleep(_SECONDS_TO_REPORT)  # The abort kills them, so let them say why first.
 
     def _wait(self, requests: list[Any]) -> None:
         """Poll politely: MPI's own wait spins, on a core that a computation or a rank needs."""
-        eager_until, notice = time.monotonic() + _EAGER_SECONDS, self._mpi.Status()
+        self._n_calls += 1
+        eager_until = time.monotonic() + _EAGER_SECONDS
         while not self._mpi.Request.Testall(requests):
             if time.monotonic() < eager_until:
                 os.sched_yield()
-            elif self._world is not None and self._world.Iprobe(tag=_FAILURE, status=notice):
-                raise BackendError(f"Rank {notice.source} has failed; its output has the cause.")
-            else:
-                time.sleep(_NAP_SECONDS)
+                continue
+            if self._world is not None:
+                self._read_notices()
+            for peer, n_calls in self._n_calls_of_departed.items():
+                if n_calls < self._n_calls:
+                    raise BackendError(f"Rank {peer} has left the job; its output may say why.")
+            time.sleep(_NAP_SECONDS)
+
+    def _read_notices(self) -> None:
+        notice, count = self._mpi.Status(), np.empty(1, int)
+        if self._world.Iprobe(tag=_FAILURE, status=notice):
+            raise BackendError(f"Rank {notice.source} has failed; its output has the cause.")
+        if self._world.Iprobe(tag=_GOODBYE, status=notice):
+            self._world.Recv(count, notice.source, _GOODBYE)
+            self._n_calls_of_departed[notice.source] = int(count[0])
+
+    def _peers(self) -> set[int]:
+        return set(range(self.size)) - {self.rank}

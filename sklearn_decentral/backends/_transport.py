@@ -19,6 +19,7 @@ class Transport(ABC):
 
     rank: int
     size: int
+    goodbye_seconds: float = 10  # How long ``close`` may take.
 
     @abstractmethod
     def join(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -15,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._checks import check_integer, check_real
 from .._estimator import DistributedEstimator
 from .._labels import as_labels, column_names, is_indexed_by
-from ..distributed import Shard, Team, agree_on_data, fingerprint, unwrap
+from ..distributed import Shard, Team, agree_on_data, fingerprint, is_empty_shard, unwrap
 from ..tensor import SparseTensor
 from ..tensor._convert import Tensor, as_tensor, contents, fold, relabel
 from ._source import Source, pool_shards
@@ -31,7 +32,17 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
     labels_: tuple[np.ndarray | None, ...]
     mode_names_: tuple[Hashable, ...] | None
     n_features_in_: int
+    _samples_were_split: bool
     _column_labels: np.ndarray | None  # Of a 2-D input, before any folding.
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit the model, and then transform the same data."""
+        if self.fit(X, y)._samples_were_split:
+            raise ValueError(
+                "Some samples are spread over several shards, and transform sees only the local "
+                "part. Give each sample to one rank, as X[rows] does, or call fit alone."
+            )
+        return self.transform(X)
 
     def top_labels(self, mode: int | str, n: int = 5) -> list[list[Any]]:
         """List, for each component, the labels with the largest absolute loadings in a mode.
@@ -81,8 +92,15 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         """Return the tensor to fit, and the fitted attributes that describe it."""
         part, sharded = unwrap(X), isinstance(X, Shard)
         with team.together():
-            unfolded = as_tensor(part)
-            tensor = fold(unfolded, self.sample_shape)
+            if sharded and team.size > 1 and issparse(part) and part.format != "coo":
+                raise ValueError(
+                    f"Shards of a sparse tensor add up, but rows cut from a {part.format} matrix "
+                    "are renumbered. Take them with SparseTensor's X[rows], which labels them, or "
+                    "pass a COO array with the whole tensor's indices."
+                )
+            absent = is_empty_shard(X) and not isinstance(part, SparseTensor)
+            unfolded = np.empty((0, 0)) if absent else as_tensor(part)
+            tensor = unfolded if is_empty_shard(X) else fold(unfolded, self.sample_shape)
             columns = column_names(part)
             if isinstance(tensor, SparseTensor) and is_indexed_by(y, tensor.labels[0]):
                 raise ValueError(  # A pipeline would pair them by position.
@@ -115,6 +133,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             "labels_": getattr(source.local, "labels", (None,) * order),
             "mode_names_": getattr(source.local, "mode_names", None),
             "_folds_rows": folded,
+            "_samples_were_split": sharded and sum(team.share(len(tensor))) > source.shape[0],
         }
         if columns is not None:
             described["feature_names_in_"] = as_labels(columns)
@@ -129,12 +148,9 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
     def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
         """Return new samples aligned with the fitted modes, and as they were before that."""
         check_is_fitted(self)
-        may_be_empty, X = isinstance(X, Shard), unwrap(X)
+        X = unwrap(X)
         tensor = as_tensor(X)
         fitted_shape = tuple(len(factor) for factor in self.factors_[1:])
-        if may_be_empty and len(tensor) == 0:
-            nothing = np.empty((0, *[1] * len(fitted_shape)), tensor.dtype)
-            return nothing, nothing
         check_not_empty(tensor.shape[:1])
         if (
             column_names(X)

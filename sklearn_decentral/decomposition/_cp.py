@@ -15,7 +15,7 @@ from .._labels import find
 from .._linalg import khatri_rao
 from .._threads import single_threaded_blas
 from ..backends import Backend
-from ..distributed import Shard, keeps_shards, unwrap
+from ..distributed import Shard, is_empty_shard, keeps_shards, unwrap
 from ..tensor._convert import Tensor
 from ._base import Decomposition
 from ._cp_als import AlternatingLeastSquares
@@ -184,9 +184,9 @@ class CPDecomposition(Decomposition):
         ndarray of shape (n_samples, n_components)
             The loadings, which carry the weights. A ``Shard`` of them for a ``Shard``.
         """
+        if is_empty_shard(X):
+            return np.empty((0, len(self.weights_)), self.weights_.dtype)
         tensor = self._read_new_data(X)[0]
-        if len(tensor) == 0:
-            return np.empty((0, len(self.weights_)), tensor.dtype)
         with single_threaded_blas():
             data, factors = self._fold_in(tensor)
         return np.ldexp(factors[0], data.exponent)
@@ -217,7 +217,9 @@ class CPDecomposition(Decomposition):
 
         Entries whose labels ``fit`` has not seen count as unexplained.
         """
-        aligned, whole = self._read_new_data(unwrap(X))
+        if is_empty_shard(X):
+            return math.nan
+        aligned, whole = self._read_new_data(X)
         with single_threaded_blas():
             data, factors = self._fold_in(aligned)
             explained = data.sum_of_squares - squared_distance(data, factors)

@@ -3,7 +3,7 @@
 from ._agreement import agree_on_data, agree_on_parameters, fingerprint
 from ._nodes import Nodes
 from ._partition import Partition
-from ._shard import Shard, keeps_shards, unwrap
+from ._shard import Shard, is_empty_shard, keeps_shards, unwrap
 from ._team import Team
 from ._unite import unite_labels
 
@@ -15,6 +15,7 @@ __all__ = [
     "agree_on_data",
     "agree_on_parameters",
     "fingerprint",
+    "is_empty_shard",
     "keeps_shards",
     "unite_labels",
     "unwrap",

@@ -1,11 +1,12 @@
 """The check, before work starts, that all ranks were asked to fit the same model."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import find, issparse
 from sklearn.base import BaseEstimator
 
 from ..backends import detect_launch
@@ -19,7 +20,8 @@ def agree_on_parameters(team: Team, estimator: BaseEstimator, **state: Any) -> N
     if team.size == 1:
         return
     parameters = {"estimator": type(estimator).__name__, **estimator.get_params(False), **state}
-    described = {name: _describe(v) for name, v in parameters.items() if name not in _MAY_DIFFER}
+    with team.together():
+        described = {n: _describe(value) for n, value in parameters.items() if n not in _MAY_DIFFER}
     team.require_same("parameters", dict(enumerate(team.share(described))))
 
 
@@ -64,24 +66,34 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif isinstance(value, np.ndarray):
         yield f"{value.dtype}{value.shape}".encode()
         yield np.ravel(value).view(np.uint8)
-    elif isinstance(value, Mapping):
-        yield from _pieces(sorted(value.items(), key=lambda item: repr(item[0])))
-    elif isinstance(value, Iterable) and not isinstance(value, str):
+    elif (parts := _parts(value)) is not None:
         yield b"["
-        for item in value:
-            yield from _pieces(item)
+        for part in parts:
+            yield from _pieces(part)
         yield b"]"
     else:
         yield f"{_describe(value)},".encode()
 
 
+def _parts(value: Any) -> Iterable[Any] | None:
+    """Return what a container holds, or None for a plain value."""
+    if isinstance(value, dict):
+        return sorted(value.items(), key=lambda item: repr(item[0]))
+    if issparse(value):
+        return value.shape, *find(value)
+    # networkx graphs, topologies and pyttb models
+    names = [n for n in ("nodes", "edges", "matrices", "factor_matrices") if hasattr(value, n)]
+    if names and not callable(value):
+        return [list(getattr(value, name)) for name in names]
+    return value if isinstance(value, Iterable) and not isinstance(value, str) else None
+
+
 def _describe(value: Any) -> str:
+    value = value.item() if isinstance(value, np.generic) else value
     if value is None or isinstance(value, str | bool):
         return repr(value)
     if isinstance(value, Real):
         return str(value).removesuffix(".0")
-    if isinstance(value, Iterable):
-        return f"<{type(value).__name__} with fingerprint {fingerprint(value)[:12]}>"
-    if callable(value):
-        return getattr(value, "__qualname__", type(value).__name__)
-    return f"<{type(value).__name__}>"
+    if _parts(value) is not None:
+        return f"<contents with fingerprint {fingerprint(value)[:12]}>"
+    return getattr(value, "__qualname__", f"<{type(value).__name__}>")

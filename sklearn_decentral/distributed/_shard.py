@@ -1,9 +1,8 @@
 """The marker for data of which each rank holds only a part."""
 
+import inspect
 from functools import wraps
-from typing import Any, NoReturn, TypeVar
-
-Transformer = TypeVar("Transformer", bound=type)
+from typing import Any, NoReturn
 
 
 class Shard:
@@ -42,21 +41,24 @@ def unwrap(X: Any) -> Any:
     return X.data if isinstance(X, Shard) else X
 
 
-def keeps_shards(cls: Transformer) -> Transformer:
-    """Make a transformer return a Shard for a Shard.
+def is_empty_shard(X: Any) -> bool:
+    """Tell whether X is a Shard without samples."""
+    return (
+        isinstance(X, Shard) and (X.data.shape[0] if hasattr(X.data, "shape") else len(X.data)) == 0
+    )
+
+
+def keeps_shards(cls: Any) -> Any:
+    """Make a transformer, whose ``fit_transform`` calls ``transform``, return a Shard for a Shard.
 
     scikit-learn's ``set_output`` wraps both methods when the class is made, and needs an array.
     """
-    local_transform = cls.transform  # type: ignore[attr-defined]
+    local_transform = cls.transform
 
     @wraps(local_transform)
     def transform(self: Any, X: Any) -> Any:
-        result = local_transform(self, X)
+        result = local_transform(self, X if is_empty_shard(X) else unwrap(X))
         return Shard(result) if isinstance(X, Shard) else result
 
-    def fit_transform(self: Any, X: Any, y: Any = None) -> Any:
-        """Fit the model, and then transform the same data."""
-        return self.fit(X, y).transform(X)
-
-    cls.transform, cls.fit_transform = transform, fit_transform  # type: ignore[attr-defined]
+    cls.transform, cls.fit_transform = transform, inspect.unwrap(cls.fit_transform)
     return cls

@@ -36,7 +36,7 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
         The first step, in the units of ``step_size_``.
     schedule : {"linear", "constant"}, default="linear"
         Whether the step falls to zero.
-    momentum : float, default=0.9
+    momentum : float, default=0.7
     batch_size : int or "auto", default="auto"
         Rows that one node takes in a step.
     local_steps : int or "auto", default="auto"
@@ -44,9 +44,9 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
     precondition : bool, default=True
         Centre, scale and decorrelate the features inside the solver. The objective and ``coef_``
         stay in the user's units.
-    tol : float or None, default=2e-3
+    tol : float or None, default=3e-3
         Stop when a cycle of epochs changes the objective by less than this share.
-    max_iter : int, default=2000
+    max_iter : int, default=5000
         The most epochs.
     n_nodes : int or "auto", default="auto"
         8 or the number of processes, whichever is larger; fewer for very small data.
@@ -100,12 +100,12 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
         fit_intercept: bool = True,
         step_size: float | str = "auto",
         schedule: str = "linear",
-        momentum: float = 0.9,
+        momentum: float = 0.7,
         batch_size: int | str = "auto",
         local_steps: int | str = "auto",
         precondition: bool = True,
-        tol: float | None = 2e-3,
-        max_iter: int = 2000,
+        tol: float | None = 3e-3,
+        max_iter: int = 5000,
         n_nodes: int | str = "auto",
         topology: Any = "ring",
         algorithm: str = "dpsgd",

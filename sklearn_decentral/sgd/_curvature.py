@@ -11,21 +11,23 @@ from scipy.linalg import eigh, qr
 from ._columns import Columns
 from ._kernels import Scaling
 from ._linear_problem import LinearProblem
+from ._loop import Trainer
 from ._losses import curvatures
 
 _SAMPLE_SIZE = 3000
-_MOST_DIRECTIONS = 128
+_MOST_DIRECTIONS = 32
+_MOST_FOR_ALL_DIRECTIONS = 256
 _POWER_ITERATIONS = 4
-T = dict(noise=1.0, c=1.0, floor=0.02, k=128)
+_CURVATURE_FLOOR = 0.02  # Of the mean. Noise moves rows out of the loss's flat parts.
 
 
 class Curvature:
     """Holds the sample. With shards each rank has a part of it, and only sums travel."""
 
     def __init__(
-        self, problem: LinearProblem, columns: Columns, momentum: float, more_to_come: bool
+        self, problem: LinearProblem, columns: Columns, trainer: Trainer, more_to_come: bool
     ) -> None:
-        self._problem, self._columns, self._momentum = problem, columns, momentum
+        self._problem, self._columns, self._trainer = problem, columns, trainer
         batches = problem.batches
         generator, n_local = np.random.default_rng([batches.seed, 2**31]), batches.n_local_rows
         n_taken = min(n_local, -(-_SAMPLE_SIZE * n_local // batches.n_rows))
@@ -46,17 +48,21 @@ class Curvature:
         )
         return float(loss[0]) / self.size + self._problem.penalty(parameters)
 
-    def measure(self, parameters: ndarray, precondition: bool) -> tuple[Scaling, float]:
-        """Return a preconditioner for the neighbourhood of a model, and the step that suits it."""
+    def measure(
+        self, parameters: ndarray, precondition: bool, caution: float = 1.0
+    ) -> tuple[Scaling, float]:
+        """Return a preconditioner for the neighbourhood of a model, and the step that suits it.
+
+        A lower ``caution`` lets the step add more noise, but never makes it unstable.
+        """
         problem, pool = self._problem, self._problem.batches.pool
         h = curvatures(problem.loss, self.rows, self._times(parameters.reshape(problem.shape)))
-        # Noise moves rows out of the loss's flat parts, so none counts as quite flat.
         mean = np.maximum(pool(h.sum(axis=0)) / self.size, 1e-12)
-        h = (h + T["floor"] * mean) / self.size
+        h = (h + _CURVATURE_FLOOR * mean) / self.size
         diagonal, directions = problem.scaling.diagonal.astype(float), problem.scaling.directions
         if precondition:
             diagonal, directions = self._whiten(h.mean(axis=1, keepdims=True), mean.mean())
-        steps = self._stable_steps(h, diagonal, directions)
+        steps = self._stable_steps(h, diagonal, directions, caution)
         step = float(steps.min())
         by_output = steps / step if precondition else np.ones_like(steps)
         arrays = (
@@ -89,7 +95,11 @@ class Curvature:
         affordable = max(
             int(work + 2**16 / problem.n_outputs) // n_parameters, 3 * (not problem.fit_intercept)
         )
-        rank = n_parameters if n_parameters <= min(2 * affordable, 256) else min(affordable, T["k"])
+        rank = (
+            n_parameters
+            if n_parameters <= min(2 * affordable, _MOST_FOR_ALL_DIRECTIONS)
+            else min(affordable, _MOST_DIRECTIONS)
+        )
         if problem.l1 or rank < 3:  # The proximal step needs a diagonal.
             return diagonal, np.empty((0, n_parameters))
 
@@ -114,7 +124,9 @@ class Curvature:
         directions = root * (basis @ vectors) * np.sqrt(1 - eigenvalues[0] / eigenvalues)
         return diagonal / eigenvalues[0], directions.T[1:] / np.sqrt(eigenvalues[0])
 
-    def _stable_steps(self, h: ndarray, diagonal: ndarray, directions: ndarray) -> ndarray:
+    def _stable_steps(
+        self, h: ndarray, diagonal: ndarray, directions: ndarray, caution: float
+    ) -> ndarray:
         """Bound each output's step by its steepest direction, and by the noise of a batch."""
         problem, batches = self._problem, self._problem.batches
         gradients = np.random.default_rng(0).standard_normal(problem.shape)
@@ -134,7 +146,6 @@ class Curvature:
         lengths = np.maximum(lengths - (self._times(directions.T) ** 2).sum(axis=1), 0)
         noise = self.size * batches.pool(lengths @ h**2) / batches.pool(h.sum(axis=0))
         # Gossip averages the noise of a few nodes; momentum adds it up over many steps.
-        noise /= batches.mean_size * np.sqrt(batches.nodes.count) * (1 - self._momentum)
-        return (
-            T["c"] * 0.5 / np.maximum(batches.imbalance * (steepest + T["noise"] * noise), 1e-100)
-        )
+        noise /= batches.mean_size * np.sqrt(batches.nodes.count) * (1 - self._trainer.momentum)
+        bound = steepest / (0.75 * self._trainer.stability_limit) + 2 * caution * noise
+        return 1 / np.maximum(batches.imbalance * bound, 1e-100)

@@ -15,6 +15,7 @@ from ._linear_problem import LinearProblem
 from ._loop import Trainer
 
 _STEPS_IN_FIRST_CYCLE = 100
+_SWIFT_FALL = 0.1
 _RETREAT = 0.3  # What an automatic step is multiplied by after a cycle that did harm.
 
 
@@ -48,12 +49,12 @@ def minimize(
     problem.scaling, step = curvature.measure(start, precondition)
     first_step = step_size or step
     boost, at_start = damping * first_step / step, curvature.objective(start)
-    best, lowest = start, None
-    # A constant step and the plain algorithm have no reason to bring the nodes together.
+    best, lowest, caution = start, None, 1.0
+    # A constant step has no use for cycles, but to test tol.
     restarts = trainer.schedule == "linear" or tol > 0
     for n_epochs in cycle_lengths(trainer.batches.n_steps, max_iter) if restarts else [max_iter]:
         if lowest is not None and trainer.schedule == "linear":
-            problem.scaling, step = curvature.measure(best, precondition)
+            problem.scaling, step = curvature.measure(best, precondition, caution)
         new = trainer.run(problem, best, boost * step, n_epochs)
         if problem.l1 and precondition:
             new = problem.sparsify(new, step)
@@ -70,6 +71,11 @@ def minimize(
             lowest = problem.objective(best) if blew_up or damping < 1 else np.inf
         objective = np.inf if blew_up else team.follow_first(problem.objective(new))
         change = objective - lowest
+        if (
+            change < -_SWIFT_FALL * objective
+            and max(trainer.history["loss"][-n_epochs:]) < 1.5 * lowest < np.inf
+        ):
+            caution /= 2  # Far from the end, and noise was not what held the cycle back.
         if change <= 0:
             best, lowest = new, objective
         elif not step_size or change <= lowest:

@@ -8,7 +8,7 @@ from numpy import ndarray
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._checks import check_flag, check_option, check_real
+from .._checks import check_flag, check_memory, check_option, check_real, check_unmasked
 from .._estimator import Job
 from .._labels import as_labels, column_names
 from ..distributed import Shard, Team, agree_on_data, unwrap
@@ -21,7 +21,8 @@ from ._losses import Loss
 from ._targets import read_targets
 
 _FLOATS = (np.float64, np.float32)
-B = dict(hi=128, lo=8, div=16, sp=2)
+_BYTES_A_FEATURE = 128  # For its statistics and its preconditioner.
+_SMALLEST_BATCH, _LARGEST_BATCH, _FEWEST_STEPS = 8, 128, 16
 
 
 class LinearDPSGD(BaseDPSGD, ABC):
@@ -114,7 +115,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
 
             progress = self._watch(trainer, X, y, describe)
             solution = minimize(
-                trainer, problem, Curvature(problem, columns, self.momentum, partial), start,
+                trainer, problem, Curvature(problem, columns, trainer, partial), start,
                 step_size=None if is_auto(self.step_size) else float(self.step_size),
                 damping=damping, precondition=self.precondition,
                 max_iter=1 if partial else self.max_iter, tol=self.tol or 0,
@@ -130,10 +131,14 @@ class LinearDPSGD(BaseDPSGD, ABC):
         return self
 
     def _check_matrix(self, X: Any, must_match: bool) -> Any:
+        check_unmasked(unwrap(X))
         matrix = check_array(
             unwrap(X), accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False,
             ensure_min_samples=0 if isinstance(X, Shard) else 1, input_name="X",
         )  # fmt: skip
+        n_features = matrix.shape[1]
+        cure = "Number the features in use afresh."
+        check_memory(_BYTES_A_FEATURE * n_features, f"A model of {n_features} features", cure)
         if must_match:
             validate_data(self, unwrap(X), reset=False, skip_check_array=True)
         return matrix
@@ -143,9 +148,13 @@ class LinearDPSGD(BaseDPSGD, ABC):
     ) -> tuple[LinearProblem, Any]:
         def choose_batch_size(rows_a_node: int) -> int:
             # A step touches every coefficient, so a sparse batch should too.
-            amortized = B["sp"] * X.shape[1] * columns.n_rows // max(columns.n_stored, 1)
+            amortized = 2 * X.shape[1] * columns.n_rows // max(columns.n_stored, 1)
             return min(
-                rows_a_node, max(min(max(rows_a_node // B["div"], B["lo"]), B["hi"]), amortized)
+                rows_a_node,
+                max(
+                    min(max(rows_a_node // _FEWEST_STEPS, _SMALLEST_BATCH), _LARGEST_BATCH),
+                    amortized,
+                ),
             )
 
         model_bytes = (X.shape[1] + 1) * n_outputs * X.dtype.itemsize

@@ -16,6 +16,7 @@ and the ``local_steps - 1`` steps before it are x ← x - γ G(x).
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -44,7 +45,10 @@ class Problem(Protocol):
         """
 
     def after_step(self, x: ndarray, step_size: float) -> None:
-        """Make, in place, the changes that no gradient describes."""
+        """Make, in place, the changes that no gradient describes.
+
+        ``step_size`` is how far a steady gradient moves, which includes the momentum.
+        """
 
     def penalty(self, parameters: ndarray) -> float:
         """Return what the objective adds to the mean loss."""
@@ -74,6 +78,16 @@ class Trainer:
     @property
     def n_epochs(self) -> int:
         return len(self.history["loss"])
+
+    @cached_property
+    def stability_limit(self) -> float:
+        """Bound step size times curvature. Mixing that overlaps the gradient can flip its sign."""
+        lowest = 0.0
+        if self.algorithm == "dpsgd":
+            lowest = min(
+                np.linalg.eigvalsh((W + W.T).toarray() / 2)[0] for W in self.topology.matrices
+            )
+        return min(max(1 + lowest, 0.05), 2 / 3) * (1 + self.momentum)
 
     def run(self, problem: Problem, start: ndarray, step_size: float, n_epochs: int) -> ndarray:
         """Start all nodes from the same parameters, and return their average after ``n_epochs``.
@@ -105,7 +119,7 @@ class Trainer:
                 if finish_mixing:
                     x, spare = finish_mixing(), x
                 optimizer.descend(x, gradient, step)
-                problem.after_step(x, step)
+                problem.after_step(x, step / (1 - self.momentum))
 
                 if ends_round and self.algorithm in CENTRALIZED:
                     x[:] = self.nodes.average(x, on_server=self.algorithm == "parameter-server")

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
+from .._checks import check_unmasked
 from .._labels import find
 from ._sparse_tensor import SparseTensor
 
@@ -41,8 +42,7 @@ def as_tensor(X: Any) -> Tensor:
         return sparse
     if type(X).__module__.startswith("pyttb"):
         X = X.double()
-    if np.ma.is_masked(X):
-        raise ValueError("X has masked cells, and missing cells are not supported. Fill them in.")
+    check_unmasked(X)
     X = check_array(
         X,
         dtype=(np.float64, np.float32),
@@ -98,4 +98,6 @@ def relabel(X: SparseTensor, labels: Sequence[np.ndarray | None]) -> tuple[Spars
 
 def contents(X: Tensor) -> list[Any]:
     """List the arrays and values that make a tensor what it is."""
-    return [X] if isinstance(X, np.ndarray) else [X.shape, *X.coords, X.values, X.labels]
+    return (
+        [X] if isinstance(X, np.ndarray) else [X.shape, *X.coords, X.values, X.labels, X.mode_names]
+    )

@@ -30,6 +30,8 @@ def fail():
     os._exit(1)
 
 
+if failure == "exited" and rank == 1:
+    sys.exit("No such file.")
 model = CPDecomposition(backend=backend, tol=0).set_callbacks(
     AtSweep(3, lambda: rank == 1 and fail())
 )

@@ -21,7 +21,8 @@ from sklearn_decentral.backends import BackendError, get_backend
 from sklearn_decentral.backends.testing import check_backend
 
 from ..callbacks import AtSweep
-from ..tensors import assert_same_model, planted, random_dense, to_sparse
+from ..sgd import linear_on_every_rank
+from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
 from ..test_examples import run_example, write_events
 
 DENSE = random_dense((13, 17, 6), density=0.4)
@@ -32,13 +33,6 @@ def cp(backend="serial", **settings):
     return CPDecomposition(backend=backend, **settings)
 
 
-def uneven_part(length, backend):
-    """Consecutive parts of growing length; with three ranks or more, rank 1's is empty."""
-    weights = np.array([2, 0 if backend.size > 2 else 3, 4, 5][: backend.size])
-    ends = length * np.cumsum([0, *weights]) // weights.sum()
-    return slice(ends[backend.rank], ends[backend.rank + 1])
-
-
 def whole_data_gives_the_serial_model(backend):
     for X in (DENSE, to_sparse(DENSE), to_sparse(DENSE[..., 0].T), DENSE[:2] * 1e200):
         assert_same_model(cp(backend).fit(X), cp().fit(X))
@@ -46,6 +40,8 @@ def whole_data_gives_the_serial_model(backend):
     assert_same_model(cp(backend, tol=1e-3, n_init=1).fit(X), cp(tol=1e-3).fit(X))
     warm = [cp(b, warm_start=True, max_iter=2).fit(DENSE).fit(DENSE) for b in (backend, "serial")]
     assert_same_model(*warm)
+    init = warm[1].to_tensorly()
+    assert_same_model(cp(backend, init=init).fit(DENSE), cp(init=init).fit(DENSE))
 
 
 def dense_shards_give_the_serial_model(backend):
@@ -80,6 +76,13 @@ def labels_of_shards_are_united(backend):
     model = cp(backend).fit(Shard(part))
     assert_same_model(model, expected)
     assert all(model.top_labels(mode) == expected.top_labels(mode) for mode in modes)
+
+
+def large_ids_stay_distinct(backend):
+    ids = np.array([2**62, 2**62 + 1]) if backend.rank == 0 else np.uint64([2**63 + backend.rank])
+    part = to_sparse(np.ones((len(ids), 2)), labels=[ids, None])
+    expected = [2**62, 2**62 + 1, *range(2**63 + 1, 2**63 + backend.size)]
+    assert cp(backend, max_iter=1, init="random").fit(Shard(part)).labels_[0].tolist() == expected
 
 
 def an_unseeded_fit_is_the_same_on_all_ranks(backend):
@@ -132,10 +135,14 @@ def errors_reach_every_rank_and_leave_the_backend_usable(backend):
         (cp(backend), Shard(to_sparse(own) if odd else own), "storage"),
         (cp(backend), Shard(DENSE[:0]), "0 sample"),
         (cp(), Shard(own), "backend is serial"),
+        (cp(backend, extrapolate=np.bool_(odd)), DENSE, "extrapolate is False"),
+        (cp(backend), Shard(scipy.sparse.csr_array(own[..., 0])), "renumbered"),
         (failing, DENSE, "boom"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit(X)
+    with pytest.raises(ValueError, match="spread over several shards"):
+        cp(backend, max_iter=1).fit_transform(Shard(to_sparse(DENSE * (1 + odd))))
 
 
 def the_events_example_prints_the_same(backend):
@@ -181,11 +188,13 @@ CHECKS = [
     dense_shards_give_the_serial_model,
     sparse_shards_give_the_serial_model,
     labels_of_shards_are_united,
+    large_ids_stay_distinct,
     an_unseeded_fit_is_the_same_on_all_ranks,
     searches_and_pipelines_work,
     one_ranks_callback_stops_all,
     errors_reach_every_rank_and_leave_the_backend_usable,
     the_events_example_prints_the_same,
+    *linear_on_every_rank.CHECKS,
     many_rounds_leak_nothing,
     joblib_workers_are_refused,
 ]

@@ -1,5 +1,7 @@
 """Real processes under real launchers."""
 
+from itertools import product
+
 import pytest
 
 from ..launch import launch
@@ -16,8 +18,14 @@ def test_checks_on_every_rank(backend, n_processes):
         assert f"passed on rank {rank} of {n_processes}" in output
 
 
-@pytest.mark.parametrize("failure", ["stuck", "killed", "interrupted"])
-@pytest.mark.parametrize("backend", LAUNCHERS)
+@pytest.mark.parametrize(
+    ("backend", "failure"),
+    [
+        *product(LAUNCHERS, ["stuck", "killed"]),
+        # The other libraries see these as a dead process, like a killed one.
+        *product(["mpi"], ["interrupted", "exited"]),
+    ],
+)
 def test_a_lost_rank_ends_the_job_with_a_message(tmp_path, backend, failure):
     arguments = "-m", "tests.distributed.lose_a_rank", backend, failure, tmp_path
     output = launch(LAUNCHERS[backend], 2, *arguments, succeed=False, seconds=90)
@@ -33,7 +41,7 @@ def test_a_lost_rank_ends_the_job_with_a_message(tmp_path, backend, failure):
     ("launcher", "backend", "advice"),
     [
         ("mpiexec", "ring", "horovodrun"),
-        ("mpiexec", "horovod", "horovodrun"),
+        ("TF_CONFIG", "horovod", "horovodrun"),
         ("TF_CONFIG", "mpi", "mpiexec -n"),
     ],
 )

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.preprocessing import StandardScaler
@@ -24,3 +25,11 @@ def test_a_lone_process_holds_the_whole():
     assert_same_model(model.fit(Shard(X)), CPDecomposition(random_state=0).fit(X))
     np.testing.assert_array_equal(model.transform(Shard(X)).data, model.transform(X))
     assert model.score(Shard(X)) == model.score(X)
+    assert model.transform(Shard([])).data.shape == (0, 2)
+    assert np.isnan(model.score(Shard(X[:0])))
+
+
+def test_a_frames_index_is_kept():
+    frame = pd.DataFrame(X, index=range(100, 109))
+    loadings = CPDecomposition().set_output(transform="pandas").fit_transform(Shard(frame))
+    assert loadings.data.index.equals(frame.index)

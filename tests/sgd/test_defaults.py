@@ -1,0 +1,116 @@
+"""Default fits end within 1% of the optimal objective."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn import datasets
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import ElasticNet, LogisticRegression
+from sklearn.utils.class_weight import compute_sample_weight
+
+from sklearn_decentral import DPSGDClassifier, DPSGDRegressor
+
+from .objectives import awkward_classes, awkward_values, gap, objective
+
+forms = pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array], ids=["dense", "csr"])
+
+
+@forms
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("loss", ["log_loss", "hinge", "squared_hinge"])
+def test_classifier(form, loss, n_classes):
+    X, y = awkward_classes(n_classes=n_classes)
+    assert gap(DPSGDClassifier(loss, random_state=0).fit(form(X), y), X, y) < 0.01
+
+
+@forms
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_regressor(form, loss, fit_intercept):
+    X, y = awkward_values()
+    model = DPSGDRegressor(loss, fit_intercept=fit_intercept, random_state=0).fit(form(X), y)
+    assert gap(model, X, y) < 0.01
+    assert model.intercept_.any() == fit_intercept
+
+
+@pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_unscaled_real_data(name, dtype):
+    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    model = DPSGDClassifier(random_state=0).fit(X.astype(dtype, order="C"), y)
+    assert model.coef_.dtype == dtype
+    assert_near_logistic_regression(model, X, y, "newton-cholesky")
+
+
+def assert_near_logistic_regression(model, X, y, solver):
+    best = LogisticRegression(C=1 / (model.alpha * len(y)), solver=solver, tol=1e-7).fit(X, y)
+    ours = objective(model, X, y)
+    model.coef_, model.intercept_ = best.coef_, best.intercept_
+    assert ours < 1.01 * objective(model, X, y)
+
+
+def test_adult(data_folder):
+    table = pd.read_csv(data_folder / "classification" / "adult_train.csv.gz", header=None)
+    X, y = pd.get_dummies(table.iloc[:, :-1]).to_numpy(float), table.iloc[:, -1].to_numpy(str)
+    assert_near_logistic_regression(
+        DPSGDClassifier(random_state=0).fit(X, y), X, y, "newton-cholesky"
+    )
+
+
+def test_banking77(data_folder):
+    table = pd.read_csv(data_folder / "classification" / "banking77_train.csv.gz")
+    X, y = TfidfVectorizer().fit_transform(table.iloc[:, 0]), table.iloc[:, 1].to_numpy(str)
+    assert_near_logistic_regression(DPSGDClassifier(random_state=0).fit(X, y), X, y, "newton-cg")
+
+
+@pytest.mark.parametrize(
+    "topology", ["torus", "complete", "star", "exponential", "one-peer-exponential"]
+)
+def test_every_topology(topology):
+    X, y = awkward_classes()
+    assert (
+        gap(DPSGDClassifier(topology=topology, n_nodes=16, random_state=0).fit(X, y), X, y) < 0.01
+    )
+
+
+@pytest.mark.parametrize("algorithm", ["gradient-tracking", "dpsgd"])
+def test_one_class_a_node(algorithm):
+    X, y = datasets.load_digits(return_X_y=True)
+    rows = np.concatenate([np.flatnonzero(y == digit)[:170] for digit in range(10)])
+    model = DPSGDClassifier(algorithm=algorithm, n_nodes=10, shuffle=False, random_state=0)
+    assert gap(model.fit(X[rows] / 16, y[rows]), X[rows] / 16, y[rows]) < 0.02
+
+
+@forms
+@pytest.mark.parametrize(("penalty", "l1_ratio"), [("l1", 1), ("elasticnet", 0.5)])
+def test_sparse_penalties(form, penalty, l1_ratio):
+    X, y = datasets.make_regression(600, 30, n_informative=5, noise=20, random_state=0)
+    X = (X + 0.5 * X[:, :1] + 3) * np.logspace(-1, 1, 30)
+    model = DPSGDRegressor(penalty=penalty, l1_ratio=l1_ratio, alpha=3, random_state=0).fit(
+        form(X), y
+    )
+    best = ElasticNet(3, l1_ratio=l1_ratio, tol=1e-10).fit(X, y)
+    assert np.count_nonzero((model.coef_ == 0) != (best.coef_ == 0)) <= 2 < np.sum(best.coef_ == 0)
+    ours = objective(model, X, y)
+    model.coef_, model.intercept_ = best.coef_, best.intercept_
+    assert ours < 1.01 * objective(model, X, y)
+
+
+def test_weights():
+    X, y = awkward_classes()
+    X, y = X[:1100], y[:1100]
+    weights = np.random.default_rng(0).exponential(100, len(y)) * (np.arange(len(y)) % 3 > 0)
+    model = DPSGDClassifier(class_weight={0: 5}, random_state=0).fit(X, y, weights)
+    assert gap(model, X, y, weights * np.where(y == 0, 5, 1)) < 0.01
+    model.set_params(class_weight="balanced").fit(X, y)
+    assert gap(model, X, y, compute_sample_weight("balanced", y)) < 0.01
+
+
+@pytest.mark.parametrize(("n_batches", "limit"), [(10, 0.01), (300, 0.05)])
+def test_partial_fit_approaches_the_optimum(n_batches, limit):
+    X, y = awkward_classes(6000)
+    model = DPSGDClassifier(random_state=0)
+    for rows in np.array_split(np.random.default_rng(0).permutation(len(y)), n_batches) * 2:
+        model.partial_fit(X[rows], y[rows], classes=[0, 1, 2])
+    assert gap(model, X, y) < limit
