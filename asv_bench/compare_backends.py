@@ -68,6 +68,4 @@ for operation, *calls in zip(("allreduce", "exchange"), ours, theirs, strict=Tru
             row[column] = (time.perf_counter() - start) / 10
     wrapped, bare = np.median(times, axis=0) * 1e3
     if rank == 0:
-        print(
-            f"{name} {operation}: {wrapped:.2f} ms, library {bare:.2f} ms, {wrapped / bare - 1:+.0%}"
-        )
+        print(f"{operation}: {wrapped:.2f} ms, library {bare:.2f} ms, {wrapped / bare - 1:+.0%}")

@@ -26,7 +26,7 @@ class Nodes:
 
     @classmethod
     def by_load(cls, team: Team, n_nodes: int, loads: Sequence[int]) -> Self:
-        """Give each rank with a load one node, and the next always to the most loaded nodes' rank."""
+        """Give each rank with a load one node, and each further one where the load is highest."""
         counts = np.sign(loads)
         for _ in range(n_nodes - counts.sum()):
             counts[np.argmax(loads / np.maximum(counts, 1))] += 1

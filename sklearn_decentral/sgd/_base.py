@@ -23,6 +23,11 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def diverged(step_size: float) -> ValueError:
+    """Return the error for a step that makes the loss grow."""
+    return ValueError(f"Training diverged with step_size={step_size:.3g}. Lower step_size.")
+
+
 class BaseDPSGD(DistributedEstimator):
     """Base of the estimators that train by gossip."""
 

@@ -65,6 +65,13 @@ class Batches:
         stream = 0 if self.rows_by_rank is None else self.nodes.team.rank
         return np.random.default_rng([self.seed, epoch, stream]).permutation(self.n_local_rows)
 
+    def mean_weight(self, weights: np.ndarray) -> float:
+        """Average the rows' weights, which are empty if all are 1, and refuse a total of 0."""
+        total = self.pool(np.array([weights.sum() if len(weights) else self.n_local_rows], float))
+        if not total[0]:
+            self.nodes.team.refuse(ValueError("All sample weights are zero. Raise some of them."))
+        return float(total[0]) / self.n_rows
+
     def pool(self, partial: np.ndarray) -> np.ndarray:
         """Complete a sum that was taken over this rank's rows."""
         return partial if self.rows_by_rank is None else self.nodes.team.sum(partial)

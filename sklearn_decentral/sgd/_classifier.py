@@ -151,7 +151,7 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
         known = getattr(self, "classes_", None)
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        classes = np.unique(known if classes is None else classes)
+        classes = np.unique(self.classes_ if classes is None else classes)
         if known is not None and not np.array_equal(classes, known):
             raise ValueError(f"classes={classes} differ from those of the last call, {known}.")
         if isinstance(self.class_weight, str):

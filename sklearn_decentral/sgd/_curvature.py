@@ -15,7 +15,7 @@ from ._loop import Trainer
 from ._losses import curvatures
 
 _SAMPLE_SIZE = 3000
-_MOST_DIRECTIONS = 32
+_MOST_DIRECTIONS = 16
 _MOST_FOR_ALL_DIRECTIONS = 256
 _POWER_ITERATIONS = 4
 _CURVATURE_FLOOR = 0.02  # Of the mean. Noise moves rows out of the loss's flat parts.
@@ -25,9 +25,15 @@ class Curvature:
     """Holds the sample. With shards each rank has a part of it, and only sums travel."""
 
     def __init__(
-        self, problem: LinearProblem, columns: Columns, trainer: Trainer, more_to_come: bool
+        self,
+        problem: LinearProblem,
+        columns: Columns,
+        trainer: Trainer,
+        preconditions: bool,
+        more_to_come: bool,
     ) -> None:
         self._problem, self._columns, self._trainer = problem, columns, trainer
+        self.preconditions = preconditions
         batches = problem.batches
         generator, n_local = np.random.default_rng([batches.seed, 2**31]), batches.n_local_rows
         n_taken = min(n_local, -(-_SAMPLE_SIZE * n_local // batches.n_rows))
@@ -48,9 +54,7 @@ class Curvature:
         )
         return float(loss[0]) / self.size + self._problem.penalty(parameters)
 
-    def measure(
-        self, parameters: ndarray, precondition: bool, caution: float = 1.0
-    ) -> tuple[Scaling, float]:
+    def measure(self, parameters: ndarray, caution: float = 1.0) -> tuple[Scaling, float]:
         """Return a preconditioner for the neighbourhood of a model, and the step that suits it.
 
         A lower ``caution`` lets the step add more noise, but never makes it unstable.
@@ -60,11 +64,11 @@ class Curvature:
         mean = np.maximum(pool(h.sum(axis=0)) / self.size, 1e-12)
         h = (h + _CURVATURE_FLOOR * mean) / self.size
         diagonal, directions = problem.scaling.diagonal.astype(float), problem.scaling.directions
-        if precondition:
+        if self.preconditions:
             diagonal, directions = self._whiten(h.mean(axis=1, keepdims=True), mean.mean())
         steps = self._stable_steps(h, diagonal, directions, caution)
         step = float(steps.min())
-        by_output = steps / step if precondition else np.ones_like(steps)
+        by_output = steps / step if self.preconditions else np.ones_like(steps)
         arrays = (
             np.ascontiguousarray(a, problem.X.dtype) for a in (diagonal, directions, by_output)
         )

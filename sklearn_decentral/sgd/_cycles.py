@@ -1,22 +1,23 @@
 """Minimizing a linear model's objective without knowing how long that will take.
 
 A step that falls to zero needs its horizon in advance. So training runs in cycles, each twice as
-long as the last and with the curvature measured afresh, until one gains less than ``tol``.
+long as the last and with the curvature measured afresh, until one changes less than ``tol``.
 """
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy import ndarray
 
+from ._base import diverged
 from ._curvature import Curvature
 from ._linear_problem import LinearProblem
 from ._loop import Trainer
 
 _STEPS_IN_FIRST_CYCLE = 100
-_SWIFT_FALL = 0.1
-_RETREAT = 0.3  # What an automatic step is multiplied by after a cycle that did harm.
+_BLOW_UP = 10  # A cycle is given up when its loss is this many times what it started from.
+_RETREAT, _RECOVERY = 0.4, 1.25  # Factors for the step after a bad and a good cycle.
 
 
 @dataclass(frozen=True)
@@ -26,66 +27,70 @@ class Solution:
     converged: bool
 
 
-def diverged(step_size: float) -> ValueError:
-    """Return the error for a step that makes the loss grow."""
-    return ValueError(f"Training diverged with step_size={step_size:.3g}. Lower step_size.")
-
-
-def cycle_lengths(steps_per_epoch: int, max_iter: int) -> Iterator[int]:
-    """Yield doubling numbers of epochs, the last stretched so that they add up to ``max_iter``."""
-    length, left = -(-_STEPS_IN_FIRST_CYCLE // steps_per_epoch), max_iter
-    while left >= 5 * length:
-        yield length
-        length, left = 2 * length, left - length
-    yield left
-
-
 def minimize(
     trainer: Trainer, problem: LinearProblem, curvature: Curvature, start: ndarray, *,
-    step_size: float | None, damping: float, precondition: bool, max_iter: int, tol: float,
+    step_size: float | None, damping: float, max_iter: int, tol: float,
 ) -> Solution:  # fmt: skip
     """Train from ``start``. ``step_size`` None is automatic; ``damping`` multiplies either."""
-    team = trainer.nodes.team
-    problem.scaling, step = curvature.measure(start, precondition)
+    team, steps_an_epoch = trainer.nodes.team, trainer.batches.n_steps
+    problem.scaling, step = curvature.measure(start)
     first_step = step_size or step
-    boost, at_start = damping * first_step / step, curvature.objective(start)
-    best, lowest, caution = start, None, 1.0
-    # A constant step has no use for cycles, but to test tol.
-    restarts = trainer.schedule == "linear" or tol > 0
-    for n_epochs in cycle_lengths(trainer.batches.n_steps, max_iter) if restarts else [max_iter]:
-        if lowest is not None and trainer.schedule == "linear":
-            problem.scaling, step = curvature.measure(best, precondition, caution)
-        new = trainer.run(problem, best, boost * step, n_epochs)
-        if problem.l1 and precondition:
+    ratio, trust = damping * first_step / step, 1.0
+    at_start = team.follow_first(curvature.objective(start))
+    best, lowest = start, math.inf
+    # A warm start may fit these rows so well that any step looks like harm.
+    ceiling_of_sample = (
+        3 * max(at_start, curvature.objective(problem.without_coefficients(start))) + 1e-20
+    )
+
+    def blew_up(parameters: ndarray) -> bool:
+        return team.any(not curvature.objective(parameters) <= ceiling_of_sample)
+
+    if trainer.schedule == "constant":
+
+        def has_settled() -> bool:
+            return _has_settled(trainer.history["loss"], steps_an_epoch, tol)
+
+        new = trainer.run(problem, start, ratio * step, max_iter, stop=has_settled)
+        if blew_up(new):
+            team.refuse(diverged(first_step))
+        return Solution(new, first_step, has_settled())
+
+    length = -(-_STEPS_IN_FIRST_CYCLE // steps_an_epoch)
+    while (left := max_iter - trainer.n_epochs) and not trainer.interrupted:
+        n_epochs = length if left >= 5 * length else left
+        if best is not start:
+            # A longer cycle has more time to let noise settle.
+            caution = (_STEPS_IN_FIRST_CYCLE / (n_epochs * steps_an_epoch)) ** 0.4
+            problem.scaling, step = curvature.measure(best, np.clip(caution, 0.25, 1))
+        # The first cycle has no ceiling: a sample may have missed the rows with most of the loss.
+        ceiling = _BLOW_UP * lowest + 1e-9 * at_start
+        new = trainer.run(problem, best, trust * ratio * step, n_epochs, ceiling=ceiling)
+        if problem.l1 and curvature.preconditions:
             new = problem.sparsify(new, step)
-        blew_up = team.any(
-            not np.isfinite(new).all() or not curvature.objective(new) <= 3 * at_start + 1e-9
-        )
-        if blew_up and step_size:
-            team.refuse(diverged(step_size))
-        is_last = trainer.interrupted or trainer.n_epochs == max_iter
-        if is_last and lowest is None and not blew_up:  # Spares a pass over the data.
+        if blew_up(new):
+            if best is start and (step_size or trainer.n_epochs == max_iter):
+                team.refuse(diverged(first_step))
+            trust *= _RETREAT
+            continue
+        if best is start and trainer.n_epochs == max_iter:  # Spares a pass over the data.
             return Solution(new, first_step, converged=False)
 
-        if lowest is None:
-            lowest = problem.objective(best) if blew_up or damping < 1 else np.inf
-        objective = np.inf if blew_up else team.follow_first(problem.objective(new))
-        change = objective - lowest
-        if (
-            change < -_SWIFT_FALL * objective
-            and max(trainer.history["loss"][-n_epochs:]) < 1.5 * lowest < np.inf
-        ):
-            caution /= 2  # Far from the end, and noise was not what held the cycle back.
+        objective = team.follow_first(problem.objective(new))
+        change, length = objective - lowest, 2 * length
         if change <= 0:
-            best, lowest = new, objective
-        elif not step_size or change <= lowest:
-            boost *= _RETREAT
+            best, lowest, trust = new, objective, min(1, trust * _RECOVERY)
         else:
-            team.refuse(diverged(step_size))
+            trust *= _RETREAT
         if tol and abs(change) <= tol * max(lowest, 1e-6 * at_start):
             return Solution(best, first_step, converged=True)
-        if trainer.interrupted:
-            break
-    if best is start and blew_up:
-        team.refuse(diverged(first_step))
     return Solution(best, first_step, converged=False)
+
+
+def _has_settled(losses: list[float], steps_an_epoch: int, tol: float) -> bool:
+    """Compare the last quarter of a constant step's epochs with the second."""
+    quarter = len(losses) // 4
+    if not tol or quarter * steps_an_epoch < _STEPS_IN_FIRST_CYCLE:
+        return False
+    earlier, latest = sum(losses[quarter : 2 * quarter]), sum(losses[-quarter:])
+    return earlier - latest <= tol * latest

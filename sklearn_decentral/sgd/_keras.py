@@ -18,9 +18,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._labels import column_names
 from ..backends import Backend
 from ..distributed import Shard, Team, agree_on_data, unwrap
-from ._base import BaseDPSGD, is_auto
-from ._cycles import diverged
-from ._linear import _agree_on_features
+from ._base import BaseDPSGD, diverged, is_auto
+from ._features import agree_on_features
 from ._loop import Trainer
 from ._targets import check_class_weight, encode_classes, read_targets, weigh_classes
 
@@ -137,7 +136,7 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
                 samples = self._check_samples(X, continues)
                 labels, weights = read_targets(y, sample_weight, len(samples), numeric=False)
             agree_on_data(team, [samples, labels, weights], sharded)
-            samples, described = _agree_on_features(samples, column_names(unwrap(X)), team)
+            samples, described = agree_on_features(samples, column_names(unwrap(X)), team)
             known = self.classes_ if continues else None
             classes, codes = encode_classes(labels, team, sharded, known)
             weights = weigh_classes(self.class_weight, classes, codes, weights, team, sharded)
@@ -160,7 +159,7 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
             trainer = self._build_trainer(
                 job, len(samples), sharded, initial.nbytes, lambda rows: min(max(rows // 16, 8), 32)
             )
-            mean_weight = _mean_weight(trainer, weights)
+            mean_weight = trainer.batches.mean_weight(weights)
             step_size = self._choose_step_size(mean_weight)
             with team.together(), _seeded(job.seed):
                 problem = KerasProblem(
@@ -267,16 +266,6 @@ def _agree_on_shapes(team: Team, sample_shape: tuple[int, ...], variables: list[
         "the list of the weights' shapes": [tuple(v.shape) for v in variables],
     }
     team.require_same("models", dict(enumerate(team.share(shapes))))
-
-
-def _mean_weight(trainer: Trainer, weights: ndarray) -> float:
-    batches = trainer.batches
-    total = batches.pool(np.array([weights.sum() if len(weights) else batches.n_local_rows], float))
-    if not total[0]:
-        trainer.nodes.team.refuse(
-            ValueError("All sample weights are zero. Give some row a positive one.")
-        )
-    return float(total[0]) / batches.n_rows
 
 
 def _blew_up(trainer: Trainer, problem: "KerasProblem", loss_of_guessing: float) -> bool:

@@ -15,7 +15,8 @@ from .._simd import kernel, prefetch, summing_kernel
 from ._losses import Loss, differentiate
 
 _CACHED_VALUES = 1 << 15  # Rows are taken in chunks that stay in cache between their two uses.
-_ROWS_AHEAD = 4
+_ROWS_AHEAD = 8
+_VALUES_AHEAD = 128  # Further along a row, the CPU fetches ahead by itself.
 
 
 class SparseRows(NamedTuple):
@@ -97,14 +98,15 @@ def _add_dense(
 ) -> float:
     n_features, total = X.shape[1], 0.0
     # With one output, small chunks let the next rows arrive while these are used.
-    chunk_size = _ROWS_AHEAD if theta.shape[1] == 1 else max(64, _CACHED_VALUES // len(theta))
+    chunk_size = 16 if theta.shape[1] == 1 else max(128, _CACHED_VALUES // len(theta))
     centred = np.empty((min(chunk_size, len(rows)), n_features + 1), theta.dtype)
     all_scores = np.empty((len(centred), theta.shape[1]), theta.dtype)
     for start in range(0, len(rows), chunk_size):
         chunk = rows[start : start + chunk_size]
         for i in range(len(chunk)):
             row, ahead = X[chunk[i]], X[rows[min(start + i + _ROWS_AHEAD, len(rows) - 1)]]
-            for j in range(0, min(n_features + 7, 128), 8):
+            prefetch(loss.targets, chunk[i])
+            for j in range(0, min(n_features + 7, _VALUES_AHEAD), 8):
                 prefetch(ahead, j)
             for j in range(n_features):
                 centred[i, j] = row[j] - centre[j]

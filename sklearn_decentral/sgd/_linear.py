@@ -10,12 +10,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import check_flag, check_memory, check_option, check_real, check_unmasked
 from .._estimator import Job
-from .._labels import as_labels, column_names
+from .._labels import column_names
 from ..distributed import Shard, Team, agree_on_data, unwrap
 from ._base import BaseDPSGD, is_auto
 from ._columns import Columns, for_kernels
 from ._curvature import Curvature
 from ._cycles import minimize
+from ._features import agree_on_features
 from ._linear_problem import LinearProblem
 from ._losses import Loss
 from ._targets import read_targets
@@ -82,15 +83,11 @@ class LinearDPSGD(BaseDPSGD, ABC):
                 )
                 columns = Columns.of(matrix, job.n_threads)
             agree_on_data(team, [for_kernels(matrix), targets, weights], sharded)
-            matrix, described = _agree_on_features(matrix, column_names(unwrap(X)), team)
+            matrix, described = agree_on_features(matrix, column_names(unwrap(X)), team)
             columns = columns.pool(team) if sharded else columns
             loss, intercept, about_targets = self._read_loss(
                 targets, weights, team, sharded, classes
             )
-            if not team.any(loss.weights.any() if len(loss.weights) else len(targets) > 0):
-                team.refuse(
-                    ValueError("All sample weights are zero. Give some row a positive one.")
-                )
             n_seen = self._columns.n_rows if partial and continues else 0
             damping = (columns.n_rows / (columns.n_rows + n_seen)) ** 0.5
             columns = self._columns.merge(columns) if n_seen else columns
@@ -99,6 +96,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
             problem, trainer = self._build_problem(
                 job, matrix, sharded, loss, len(intercept), columns
             )
+            trainer.batches.mean_weight(loss.weights)
             coefficients = np.zeros((len(intercept), matrix.shape[1]))
             start = problem.pack(
                 coefficients, intercept * (self.precondition and self.fit_intercept)
@@ -114,11 +112,11 @@ class LinearDPSGD(BaseDPSGD, ABC):
                 return described | {"coef_": coef, "intercept_": intercept}
 
             progress = self._watch(trainer, X, y, describe)
+            curvature = Curvature(problem, columns, trainer, self.precondition, partial)
             solution = minimize(
-                trainer, problem, Curvature(problem, columns, trainer, partial), start,
+                trainer, problem, curvature, start,
                 step_size=None if is_auto(self.step_size) else float(self.step_size),
-                damping=damping, precondition=self.precondition,
-                max_iter=1 if partial else self.max_iter, tol=self.tol or 0,
+                damping=damping, max_iter=1 if partial else self.max_iter, tol=self.tol or 0,
             )  # fmt: skip
             self._store(
                 describe(solution.parameters)
@@ -190,21 +188,3 @@ class LinearDPSGD(BaseDPSGD, ABC):
         )  # fmt: skip
         scores = X @ self.coef_.T + self.intercept_
         return scores.ravel() if len(self.intercept_) == 1 else scores
-
-
-def _agree_on_features(X: Any, names: list[str] | None, team: Team) -> tuple[Any, dict[str, Any]]:
-    """Check that the shards have the same columns, and give them one precision."""
-    form = {"number of features": X.shape[1], "column names": names}
-    shards = team.share({"form": form, "dtype": X.dtype.name, "n_rows": X.shape[0]})
-    filled = {rank: shard for rank, shard in enumerate(shards) if shard["n_rows"]}
-    if not filled:
-        team.refuse(ValueError("Found 0 samples in all shards, while a minimum of 1 is required."))
-    team.require_same(
-        "widths",
-        {r: {"number of features": s["form"]["number of features"]} for r, s in enumerate(shards)},
-    )
-    team.require_same("features", {rank: shard["form"] for rank, shard in filled.items()})
-    described: dict[str, Any] = {"n_features_in_": X.shape[1]}
-    if (names := filled[min(filled)]["form"]["column names"]) is not None:
-        described["feature_names_in_"] = as_labels(names)
-    return X.astype(np.result_type(*(s["dtype"] for s in filled.values())), copy=False), described

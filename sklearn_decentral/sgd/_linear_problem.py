@@ -54,6 +54,10 @@ class LinearProblem:
         intercept = theta[-1] - self.centre.astype(np.float64) @ theta[:-1]
         return theta[:-1].T.copy(), intercept.astype(theta.dtype)
 
+    def without_coefficients(self, parameters: ndarray) -> ndarray:
+        """Keep only the intercepts."""
+        return parameters * (np.arange(len(parameters)) >= len(parameters) - self.n_outputs)
+
     def gradients(
         self, x: ndarray, order: ndarray, starts: ndarray, ends: ndarray, out: ndarray
     ) -> ndarray:
@@ -104,7 +108,7 @@ class LinearProblem:
         )
 
     def sparsify(self, parameters: ndarray, step_size: float) -> ndarray:
-        """Take one proximal step on all rows: it restores the zeros that noise and averaging blur."""
+        """Take one proximal step on all rows, to restore the zeros that averaging blurs."""
         nodes = self.batches.nodes
         gradients = np.zeros((len(nodes.own), len(parameters)), parameters.dtype)
         self.objective(parameters, gradients)

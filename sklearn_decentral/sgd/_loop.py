@@ -22,15 +22,15 @@ from typing import Protocol
 import numpy as np
 from numpy import ndarray
 
-from .._simd import kernel
-from .._threads import run_each, split_evenly, worthwhile_threads
 from ..topology import Topology
 from ._batches import Batches
 from ._gossip import Gossip
+from ._optimizer import Optimizer
 
 CENTRALIZED = ("allreduce", "parameter-server")
 ALGORITHMS = ("dpsgd", "dpsgd-step-first", "gradient-tracking", *CENTRALIZED)
 SCHEDULES = ("linear", "constant")
+_HISTORY = ("loss", "consensus_distance", "bytes_sent", "bytes_received")
 
 
 class Problem(Protocol):
@@ -66,7 +66,7 @@ class Trainer:
     local_steps: int
     n_threads: int
     # Gets the nodes' average after each epoch, and returns True to stop.
-    report: Callable[[ndarray], bool] = lambda _: False
+    report: Callable[[ndarray], bool] | None = None
     history: dict[str, list[float]] = field(default_factory=lambda: {key: [] for key in _HISTORY})
     interrupted: bool = False
 
@@ -89,15 +89,24 @@ class Trainer:
             )
         return min(max(1 + lowest, 0.05), 2 / 3) * (1 + self.momentum)
 
-    def run(self, problem: Problem, start: ndarray, step_size: float, n_epochs: int) -> ndarray:
+    def run(
+        self,
+        problem: Problem,
+        start: ndarray,
+        step_size: float,
+        n_epochs: int,
+        *,
+        ceiling: float = np.inf,
+        stop: Callable[[], bool] = lambda: False,
+    ) -> ndarray:
         """Start all nodes from the same parameters, and return their average after ``n_epochs``.
 
-        Stops early, and returns NaN, if the steps diverge.
+        Stops early, and returns NaN, if an epoch's loss is not below ``ceiling``.
         """
         batches, bounds = self.batches, self.batches.bounds
         x = np.tile(start, (len(self.nodes.own), 1))
         gradient, spare = np.empty_like(x), np.empty_like(x)
-        optimizer = _Optimizer(
+        optimizer = Optimizer(
             x, self.momentum, self.algorithm == "gradient-tracking", self.n_threads
         )
         n_steps = n_epochs * batches.n_steps
@@ -129,10 +138,10 @@ class Trainer:
                     x, spare = finish_mixing(), x
                 self._n_rounds += ends_round
             average = self._record(problem, x, losses, self._n_rounds - first_round)
-            if not np.isfinite(self.history["loss"][-1]):
+            if not self.history["loss"][-1] < ceiling:
                 return np.full_like(start, np.nan)
-            self.interrupted = self.report(average)
-            if self.interrupted:
+            self.interrupted = self.report is not None and self.report(average)
+            if self.interrupted or stop():
                 break
         return average
 
@@ -164,45 +173,3 @@ class Trainer:
         return traffic[:, traffic.sum(axis=0).argmax()] * (
             1 + (self.algorithm == "gradient-tracking")
         )
-
-
-_HISTORY = ("loss", "consensus_distance", "bytes_sent", "bytes_received")
-
-
-class _Optimizer:
-    """Each node's momentum and, with gradient tracking, its correction to the local gradient."""
-
-    def __init__(self, x: ndarray, momentum: float, tracks: bool, n_threads: int) -> None:
-        self._momentum, self._tracks = x.dtype.type(momentum), tracks
-        self._velocity = np.zeros_like(x) if momentum else x[:0]
-        self._parts = split_evenly(len(x), worthwhile_threads(8 * x.size, n_threads))
-        if tracks:
-            self._correction, self._round_sum = np.zeros_like(x), np.zeros_like(x)
-
-    def descend(self, x: ndarray, gradient: ndarray, step_size: float) -> None:
-        if self._tracks:
-            gradient += self._correction
-            self._round_sum += gradient
-        arguments = self._momentum, x.dtype.type(step_size)
-        run_each(lambda i: _descend(x[i], gradient[i], self._velocity[i], *arguments), self._parts)
-
-    def track(self, gossip: Gossip, n_steps: int) -> None:
-        """Move each correction so that the node's gradient of this round joins its neighbours'."""
-        if self._tracks:
-            mixed = gossip.start(self._round_sum, np.empty_like(self._round_sum))()
-            self._correction += (mixed - self._round_sum) / n_steps
-            self._round_sum.fill(0)
-
-
-@kernel
-def _descend(
-    x: ndarray, gradient: ndarray, velocity: ndarray, momentum: float, step: float
-) -> None:
-    for i in range(len(x)):
-        if momentum:
-            for j in range(x.shape[1]):
-                velocity[i, j] = momentum * velocity[i, j] + gradient[i, j]
-                x[i, j] -= step * velocity[i, j]
-        else:
-            for j in range(x.shape[1]):
-                x[i, j] -= step * gradient[i, j]

@@ -81,5 +81,5 @@ def check_class_weight(class_weight: Any) -> None:
         )
     if not valid:
         raise ValueError(
-            f"class_weight must be None, 'balanced' or a dict of weights from 0, got {class_weight!r}."
+            f"class_weight must be None, 'balanced' or weights by class, got {class_weight!r}."
         )

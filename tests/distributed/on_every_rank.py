@@ -22,6 +22,7 @@ from sklearn_decentral.backends.testing import check_backend
 
 from ..callbacks import AtSweep
 from ..sgd import linear_on_every_rank
+from ..sgd.keras_on_every_rank import keras_gives_the_serial_model
 from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
 from ..test_examples import run_example, write_events
 
@@ -152,6 +153,11 @@ def the_events_example_prints_the_same(backend):
         assert printed == (run_example(*arguments) if backend.rank == 0 else "")
 
 
+def keras_works_too(backend):
+    if backend.size == 2:  # Tracing networks is slow.
+        keras_gives_the_serial_model(backend)
+
+
 def joblib_workers_are_refused(backend):
     if backend.size == 1:
         return
@@ -195,6 +201,7 @@ CHECKS = [
     errors_reach_every_rank_and_leave_the_backend_usable,
     the_events_example_prints_the_same,
     *linear_on_every_rank.CHECKS,
+    keras_works_too,
     many_rounds_leak_nothing,
     joblib_workers_are_refused,
 ]

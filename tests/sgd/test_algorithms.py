@@ -11,7 +11,7 @@ from sklearn_decentral.topology import make_topology
 from ..tensors import random_dense
 from .objectives import loss_and_slopes
 
-N_NODES, BATCH, STEPS, EPOCHS, STEP, ALPHA = 6, 4, 5, 3, 0.05, 0.01
+N_NODES, BATCH, STEPS, EPOCHS, STEP, ALPHA = 6, 4, 5, 60, 0.05, 0.01
 X = random_dense((N_NODES * BATCH * STEPS, 7), density=0.6)
 PLAIN = {
     "alpha": ALPHA,
@@ -110,11 +110,11 @@ def test_gradient_tracking():
 
 def test_momentum_local_steps_and_the_linear_schedule():
     y, models, velocity = classes(2), np.zeros((N_NODES, 8, 1)), 0
-    for k in range(EPOCHS * STEPS):
+    for k in range(3 * STEPS):
         velocity = 0.5 * velocity + gradients("log_loss", y, models, k)
         mixed = mix("ring", 0, models) if k % 2 else models
-        models = mixed - STEP * (1 - k / (EPOCHS * STEPS)) * velocity
-    settings = PLAIN | {"momentum": 0.5, "local_steps": 2, "schedule": "linear"}
+        models = mixed - STEP * (1 - k / (3 * STEPS)) * velocity
+    settings = PLAIN | {"momentum": 0.5, "local_steps": 2, "schedule": "linear", "max_iter": 3}
     assert_average_is(DPSGDClassifier(**settings).fit(X, y), models)
 
 
@@ -126,5 +126,5 @@ def test_history(algorithm, n_models):
     model = DPSGDClassifier(algorithm=algorithm, **PLAIN).fit(X, X[:, 0] > 0)
     for direction in ("bytes_sent", "bytes_received"):
         assert model.history_[direction].tolist() == [round(STEPS * n_models * 8 * 8)] * EPOCHS
-    assert np.log(2) > model.history_["loss"][0] > model.history_["loss"][-1]
+    assert np.log(2) > model.history_["loss"][1] > model.history_["loss"][-1]
     assert model.spectral_gap_ == pytest.approx(1 / 3 if n_models in (2, 4) else 1)

@@ -99,6 +99,7 @@ def test_divergence_names_step_size_and_keeps_the_old_model(step_size):
 def test_stopping():
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):
         short(max_iter=2, tol=1e-3).fit(X, Y)
+    assert DPSGDClassifier(schedule="constant", random_state=0).fit(X, Y).n_iter_ < 1000
     assert short(max_iter=333, tol=0).fit(X, Y).n_iter_ == 333
     assert DPSGDClassifier().set_callbacks(AtSweep(3, lambda: True)).fit(X, Y).n_iter_ == 3
 
