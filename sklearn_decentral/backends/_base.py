@@ -110,10 +110,12 @@ class Backend(BaseEstimator, ABC):
         pending
             Its ``result()`` waits, and returns a dict of rank to the array received.
         """
-        connection, rank = self._connection(), self.rank
+        connection = self._connection()
+        rank, size = connection.transport.rank, connection.transport.size
         expected = dict(send if receive is None else receive)
-        if strangers := (send.keys() | expected.keys()) - set(range(self.size)):
-            raise ValueError(f"There is no rank {min(strangers)} among {self.size} processes.")
+        for peer in (*send, *expected):
+            if not 0 <= peer < size:
+                raise ValueError(f"There is no rank {peer} among {size} processes.")
         messages = {peer: _as_bytes(array) for peer, array in send.items()}
         outgoing = {peer: data for peer, data in messages.items() if peer != rank and len(data)}
         incoming = {peer: a.nbytes for peer, a in expected.items() if peer != rank and a.size}
@@ -166,8 +168,9 @@ class Backend(BaseEstimator, ABC):
             with _connecting:
                 if key not in _connections:
                     self._open(key)
-        _connections[key].check()
-        return _connections[key]
+        connection = _connections[key]
+        connection.check()
+        return connection
 
     def _open(self, key: Hashable) -> None:
         check_real("timeout", self.timeout, positive=True)
@@ -181,4 +184,4 @@ class Backend(BaseEstimator, ABC):
 def _as_bytes(array: np.ndarray) -> np.ndarray:
     if array.dtype.hasobject:
         raise TypeError("Only arrays of plain data can be sent, not of Python objects.")
-    return np.ravel(array).view(np.uint8)
+    return array.ravel().view(np.uint8)

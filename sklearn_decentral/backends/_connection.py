@@ -7,9 +7,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from queue import Empty
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ._transport import LoneTransport, Transport
 from ._worker import Mailbox, Worker, deliver
@@ -27,8 +26,7 @@ class BackendTimeoutError(BackendError, TimeoutError):
     """Another rank did not answer in time."""
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(NamedTuple):
     """The payload that one process has handed to its communication library and got back."""
 
     bytes_sent: int = 0

@@ -101,7 +101,8 @@ class _MPITransport(Transport):
         """Poll politely: MPI's own wait spins, on a core that a computation or a rank needs."""
         self._n_calls += 1
         eager_until = time.monotonic() + _EAGER_SECONDS
-        while not self._mpi.Request.Testall(requests):
+        test_all = self._mpi.Request.Testall
+        while not test_all(requests):
             if time.monotonic() < eager_until:
                 os.sched_yield()
                 continue
