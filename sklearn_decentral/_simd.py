@@ -14,9 +14,12 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 
 Lanes = tuple[int, ...]
+
+HAS_AVX512 = "+avx512f" in get_host_cpu_features()
 
 # Untyped, because callers leave out an intrinsic's first parameter.
 intrinsic: Any = numba.extending.intrinsic

@@ -23,7 +23,7 @@ def multiply(tall: ndarray, small: ndarray, n_threads: int) -> ndarray:
         return out
     (panel,) = as_panels(small)
     out, lanes = empty_panel(len(tall), panel.shape[1], tall.dtype), make_lanes(panel.shape[1])
-    run_each(lambda rows: _multiply(tall[rows], panel, out[rows], lanes), parts)
+    run_each(lambda rows: multiply_into(tall[rows], panel, out[rows], lanes), parts)
     return out[:, :n_columns]
 
 
@@ -66,7 +66,7 @@ def _split(tall: ndarray, n_threads: int) -> list[slice]:
 
 
 @kernel
-def _multiply(left: ndarray, right: ndarray, out: ndarray, lanes: Lanes) -> None:
+def multiply_into(left: ndarray, right: ndarray, out: ndarray, lanes: Lanes) -> None:
     """Overwrite ``out`` with ``left @ right``, four rows at a time to hide the sums' latency."""
     last = len(left) - 1
     for i in range(0, len(left), 4):
@@ -90,7 +90,7 @@ def _multiply(left: ndarray, right: ndarray, out: ndarray, lanes: Lanes) -> None
 def _add_gram(panel: ndarray, total: ndarray, scratch: ndarray, lanes: Lanes) -> None:
     for start in range(0, len(panel), _GRAM_BLOCK):
         block = panel[start : start + _GRAM_BLOCK]
-        _multiply(block.T[: len(total)], block, scratch, lanes)
+        multiply_into(block.T[: len(total)], block, scratch, lanes)
         for i in range(len(total)):
             for j in range(len(total)):
                 total[i, j] += scratch[i, j]

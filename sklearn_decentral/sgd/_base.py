@@ -15,7 +15,7 @@ from ._loop import ALGORITHMS, CENTRALIZED, SCHEDULES, Trainer
 
 _USUAL_NODES = 8
 _FEWEST_ROWS_A_NODE = 32
-_ROUNDS_AN_EPOCH = 32  # Few enough for backends whose rounds take milliseconds.
+_ROUNDS_AN_EPOCH = 64  # Few enough for backends whose rounds take milliseconds.
 _COPIES_A_NODE = 6
 
 

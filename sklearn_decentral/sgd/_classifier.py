@@ -36,7 +36,7 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
         The first step, in the units of ``step_size_``.
     schedule : {"linear", "constant"}, default="linear"
         Whether the step falls to zero.
-    momentum : float, default=0.7
+    momentum : float, default=0.8
     batch_size : int or "auto", default="auto"
         Rows that one node takes in a step.
     local_steps : int or "auto", default="auto"
@@ -100,7 +100,7 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
         fit_intercept: bool = True,
         step_size: float | str = "auto",
         schedule: str = "linear",
-        momentum: float = 0.7,
+        momentum: float = 0.8,
         batch_size: int | str = "auto",
         local_steps: int | str = "auto",
         precondition: bool = True,

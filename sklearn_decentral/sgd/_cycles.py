@@ -15,7 +15,7 @@ from ._curvature import Curvature
 from ._linear_problem import LinearProblem
 from ._loop import Trainer
 
-_STEPS_IN_FIRST_CYCLE = 100
+_STEPS_IN_FIRST_CYCLE, _STEPS_IN_LAST_CYCLE = 100, 1000
 _BLOW_UP = 10  # A cycle is given up when its loss is this many times what it started from.
 _RETREAT, _RECOVERY = 0.4, 1.25  # Factors for the step after a bad and a good cycle.
 
@@ -58,7 +58,11 @@ def minimize(
 
     length = -(-_STEPS_IN_FIRST_CYCLE // steps_an_epoch)
     while (left := max_iter - trainer.n_epochs) and not trainer.interrupted:
-        n_epochs = length if left >= 5 * length else left
+        # The last cycle does the real work, so take a shorter one only if it leaves enough.
+        enough = (
+            4 * length if best is start else 2 * length + _STEPS_IN_LAST_CYCLE // steps_an_epoch
+        )
+        n_epochs = length if left - length >= enough else left
         if best is not start:
             # A longer cycle has more time to let noise settle.
             caution = (_STEPS_IN_FIRST_CYCLE / (n_epochs * steps_an_epoch)) ** 0.4

@@ -13,6 +13,7 @@ from numpy import ndarray
 
 from .._simd import kernel, prefetch, summing_kernel
 from ._losses import Loss, differentiate
+from ._products import add_product, add_transposed_product
 
 _CACHED_VALUES = 1 << 15  # Rows are taken in chunks that stay in cache between their two uses.
 _ROWS_AHEAD = 8
@@ -78,7 +79,7 @@ def _precondition(
     for k in range(n_outputs):
         gradient[-1, k] *= share
     along = np.zeros((len(scaling.directions), n_outputs), theta.dtype)
-    _add_product(scaling.directions, gradient, along)
+    add_product(scaling.directions, gradient, along)
     for i in range(len(along)):
         for k in range(n_outputs):
             along[i, k] *= -scaling.by_output[k]
@@ -89,7 +90,7 @@ def _precondition(
         for j in range(len(gradient)):
             for k in range(n_outputs):
                 gradient[j, k] *= diagonal[j] * scaling.by_output[k]
-    _add_transposed_product(scaling.directions, along, gradient)
+    add_transposed_product(scaling.directions, along, gradient)
 
 
 @kernel
@@ -113,43 +114,11 @@ def _add_dense(
             centred[i, n_features] = 1
         block, scores = centred[: len(chunk)], all_scores[: len(chunk)]
         scores[:] = 0
-        _add_product(block, theta, scores)
+        add_product(block, theta, scores)
         total += differentiate(loss, chunk, scores)
         if len(out):
-            _add_transposed_product(block, scores, out)
+            add_transposed_product(block, scores, out)
     return total
-
-
-@summing_kernel
-def _add_product(left: ndarray, right: ndarray, out: ndarray) -> None:
-    if out.shape[1] == 1:
-        column = right.reshape(-1)
-        for i in range(len(left)):
-            total = out[i, 0]
-            for j in range(left.shape[1]):
-                total += left[i, j] * column[j]
-            out[i, 0] = total
-    elif len(left):
-        _add(np.dot(left, right), out)
-
-
-@summing_kernel
-def _add_transposed_product(left: ndarray, right: ndarray, out: ndarray) -> None:
-    if out.shape[1] == 1:
-        column = out.reshape(-1)
-        for i in range(len(left)):
-            factor = right[i, 0]
-            for j in range(left.shape[1]):
-                column[j] += left[i, j] * factor
-    elif len(left):
-        _add(np.dot(left.T, right), out)
-
-
-@kernel
-def _add(addend: ndarray, out: ndarray) -> None:
-    source, target = addend.reshape(-1), out.reshape(-1)
-    for j in range(len(target)):
-        target[j] += source[j]
 
 
 @summing_kernel
@@ -160,7 +129,7 @@ def _add_sparse(
     n_outputs, total = theta.shape[1], 0.0
     offset, slope_sum = np.zeros((1, n_outputs), theta.dtype), np.zeros((1, n_outputs), theta.dtype)
     centre_row = centre.reshape(1, -1)
-    _add_product(centre_row, theta[:-1], offset)
+    add_product(centre_row, theta[:-1], offset)
     scores, flat_theta, flat_out = np.empty_like(offset), theta.reshape(-1), out.reshape(-1)
     for i in range(len(rows)):
         prefetch(X.starts, rows[min(i + 2 * _ROWS_AHEAD, len(rows) - 1)])
@@ -199,7 +168,7 @@ def _add_sparse(
                 for k in range(n_outputs):
                     out[column, k] += value * scores[0, k]
     if len(out):
-        _add_transposed_product(centre_row, slope_sum, out[:-1])
+        add_transposed_product(centre_row, slope_sum, out[:-1])
         for k in range(n_outputs):
             out[-1, k] -= slope_sum[0, k]
     return total

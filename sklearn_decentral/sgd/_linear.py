@@ -146,7 +146,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
     ) -> tuple[LinearProblem, Any]:
         def choose_batch_size(rows_a_node: int) -> int:
             # A step touches every coefficient, so a sparse batch should too.
-            amortized = 2 * X.shape[1] * columns.n_rows // max(columns.n_stored, 1)
+            amortized = 3 * X.shape[1] * columns.n_rows // max(columns.n_stored, 1)
             return min(
                 rows_a_node,
                 max(

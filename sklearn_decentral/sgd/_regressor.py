@@ -47,7 +47,7 @@ class DPSGDRegressor(RegressorMixin, LinearDPSGD):
         fit_intercept: bool = True,
         step_size: float | str = "auto",
         schedule: str = "linear",
-        momentum: float = 0.7,
+        momentum: float = 0.8,
         batch_size: int | str = "auto",
         local_steps: int | str = "auto",
         precondition: bool = True,
