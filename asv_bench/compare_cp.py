@@ -29,10 +29,10 @@ def median_seconds(*calls, repeats=5):
     return np.median(times[1:], axis=0)
 
 
-def seconds_per_sweep(*runs):
+def seconds_per_sweep(*runs, repeats=5):
     """Each run is (function of the sweep count, count); set-up cancels in the difference."""
     calls = [partial(run, n) for run, count in runs for n in (2, 2 + count)]
-    short, long = median_seconds(*calls).reshape(-1, 2).T
+    short, long = median_seconds(*calls, repeats=repeats).reshape(-1, 2).T
     return (long - short) / [count for _, count in runs]
 
 

@@ -76,7 +76,7 @@ class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
             f"{type(self).__name__} stopped at max_iter={self.max_iter} before reaching tol={tol}. "
             "Raise either of them.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=2,
         )
 
 

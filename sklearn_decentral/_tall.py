@@ -47,6 +47,38 @@ def gram(tall: ndarray, n_threads: int) -> ndarray:
     return sum(others, first)
 
 
+def segment_grams(tall: ndarray, bounds: ndarray, n_threads: int) -> ndarray:
+    """Return the Gram matrix, in float64, of each run of rows ``bounds[k]:bounds[k + 1]``."""
+    n_columns = tall.shape[1]
+    out = np.zeros((len(bounds) - 1, n_columns, n_columns))
+    if not _fits_one_panel(tall):
+        for k, segment in enumerate(np.split(tall, bounds[1:-1])[: len(out)]):
+            out[k] = gram(segment, n_threads)
+        return out
+    (panel,) = as_panels(tall)
+    width = panel.shape[1]
+
+    def work(part: slice) -> None:
+        scratch = empty_panel(width, width, tall.dtype)
+        _add_grams(panel, bounds[part.start : part.stop + 1], out[part], scratch, make_lanes(width))
+
+    run_each(work, split_evenly(len(out), len(_split(tall, n_threads))))
+    return out
+
+
+def multiply_segments(tall: ndarray, bounds: ndarray, smalls: ndarray, n_threads: int) -> ndarray:
+    """Multiply each run of rows ``bounds[k]:bounds[k + 1]`` by the square matrix ``smalls[k]``."""
+    n_columns, smalls = tall.shape[1], smalls.astype(tall.dtype, copy=False)
+    if not _fits_one_panel(tall):
+        segments = np.split(tall, bounds[1:-1])
+        return np.concatenate([tall[:0], *map(np.matmul, segments, smalls)])
+    (panel,) = as_panels(smalls.reshape(-1, n_columns))
+    out, lanes = empty_panel(len(tall), panel.shape[1], tall.dtype), make_lanes(panel.shape[1])
+    parts = split_evenly(len(smalls), len(_split(tall, n_threads)))
+    run_each(lambda k: _multiply_segments(tall, bounds, k.start, k.stop, panel, out, lanes), parts)
+    return out[:, :n_columns]
+
+
 def step_beyond(old: ndarray, new: ndarray, step: float) -> ndarray:
     """Return ``new + step * (new - old)``."""
     if new.size * new.shape[1] < _SMALL_PRODUCT or not _fits_one_panel(new):
@@ -94,6 +126,29 @@ def _add_gram(panel: ndarray, total: ndarray, scratch: ndarray, lanes: Lanes) ->
         for i in range(len(total)):
             for j in range(len(total)):
                 total[i, j] += scratch[i, j]
+
+
+@kernel
+def _add_grams(
+    panel: ndarray, bounds: ndarray, totals: ndarray, scratch: ndarray, lanes: Lanes
+) -> None:
+    for k in range(len(totals)):
+        _add_gram(panel[bounds[k] : bounds[k + 1]], totals[k], scratch, lanes)
+
+
+@kernel
+def _multiply_segments(
+    tall: ndarray,
+    bounds: ndarray,
+    first: int,
+    last: int,
+    smalls: ndarray,
+    out: ndarray,
+    lanes: Lanes,
+) -> None:
+    for k in range(first, last):
+        start, stop = bounds[k], bounds[k + 1]
+        multiply_into(tall[start:stop], smalls[k * tall.shape[1] :], out[start:stop], lanes)
 
 
 @kernel

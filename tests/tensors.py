@@ -39,9 +39,13 @@ def true_error(model, dense):
 def assert_same_model(model, expected, tolerance=1e-8):
     assert model.n_iter_ == expected.n_iter_
     assert abs(model.relative_error_ - expected.relative_error_) < tolerance
-    np.testing.assert_allclose(model.weights_, expected.weights_, rtol=tolerance)
+    if hasattr(model, "core_"):
+        np.testing.assert_allclose(model.core_, expected.core_, rtol=0, atol=10 * tolerance)
+    else:
+        np.testing.assert_allclose(model.weights_, expected.weights_, rtol=tolerance)
     for ours, theirs in zip(model.factors_, expected.factors_, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
+        assert ours.shape == theirs.shape
+        assert abs(ours - theirs).max() < tolerance
 
 
 def uneven_part(length, backend):

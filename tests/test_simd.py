@@ -4,6 +4,7 @@ import pytest
 from sklearn_decentral import _tall
 from sklearn_decentral._linalg import invert_gram
 from sklearn_decentral._panels import as_panels, empty_panel, plan_panels
+from sklearn_decentral._wide import multiply_slices
 
 from .tensors import random_dense
 
@@ -19,6 +20,17 @@ def test_tall_products_match_numpy(dtype, tolerance, width):
         (_tall.step_beyond(other, tall, 0.5), 1.5 * exact - 0.5 * other),
     ]:
         np.testing.assert_allclose(ours, expected, atol=tolerance * np.abs(expected).max())
+
+
+def test_wide_products_match_numpy():
+    matrix = random_dense((21_003, 101))
+    for cube in (matrix[None], matrix.T[None], random_dense((9, 401, 303))):
+        thin, out = (
+            random_dense((cube.shape[1], 10)),
+            np.full((len(cube), 10, cube.shape[2]), np.nan),
+        )
+        multiply_slices(thin, cube, out, n_threads=2)
+        np.testing.assert_allclose(out, thin.T @ cube, atol=1e-9)
 
 
 def test_only_the_left_columns_of_a_panel_are_shared():

@@ -52,3 +52,26 @@ def real_dense_problems():
         (amino_acids, *_) = np.load(Path(folder, "tensors", "amino_acids.npz")).values()
         problems["Amino acids"] = (amino_acids, 3)
     return {name: (np.ascontiguousarray(X, float), rank) for name, (X, rank) in problems.items()}
+
+
+SLICES = {"T2": ((4000, 2000), 80_000), "T3": ((400, 200, 300), 30_000)}
+
+
+def sparse_slices(name):
+    """Return coordinates, values and shape for each of ten slices."""
+    (shape, nnz), generator = SLICES[name], np.random.default_rng(0)
+    return [
+        (np.array([generator.integers(n, size=nnz) for n in shape]), generator.random(nnz), shape)
+        for _ in range(10)
+    ]
+
+
+def ragged_slices(n_slices=100, heights=(100, 500), width=200, rank=10):
+    """Return dense slices of the given rank plus 10% noise."""
+    generator = np.random.default_rng(0)
+    shared, slices = generator.standard_normal((width, rank)), []
+    for height in generator.integers(*heights, size=n_slices):
+        rows = np.linalg.qr(generator.standard_normal((height, rank)))[0]
+        X = rows * generator.uniform(0.5, 2, rank) @ shared.T
+        slices.append(X + 0.1 * X.std() * generator.standard_normal(X.shape))
+    return slices

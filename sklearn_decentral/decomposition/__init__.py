@@ -1,5 +1,7 @@
 """Tensor decompositions."""
 
 from ._cp import CPDecomposition
+from ._parafac2 import PARAFAC2
+from ._tucker import TuckerDecomposition
 
-__all__ = ["CPDecomposition"]
+__all__ = ["PARAFAC2", "CPDecomposition", "TuckerDecomposition"]

@@ -1,48 +1,39 @@
-"""How the decompositions take their input: validation, folding, and alignment by label."""
+"""What all decompositions share: labels, warm starts, and running the iteration loop."""
 
 import math
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_integer, check_real
-from .._estimator import DistributedEstimator
-from .._labels import as_labels, column_names, is_indexed_by
-from ..distributed import Shard, Team, agree_on_data, fingerprint, is_empty_shard, unwrap
-from ..tensor import SparseTensor
-from ..tensor._convert import Tensor, as_tensor, contents, fold, relabel
-from ._source import Source, pool_shards
+from .._estimator import DistributedEstimator, Progress
+from .._labels import find, is_indexed_by
+from ..distributed import Team
+from ..tensor._convert import Tensor
+from ._data import Data
+from ._loop import Iterate, Loop, Run
+from ._source import local_data
+
+Attributes = dict[str, Any]
 
 
 class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator):
     """Base of the models that have one factor for each mode of a tensor."""
 
-    sample_shape: Sequence[int] | None
     tol: float
 
     factors_: list[np.ndarray]
     labels_: tuple[np.ndarray | None, ...]
     mode_names_: tuple[Hashable, ...] | None
     n_features_in_: int
-    _samples_were_split: bool
-    _column_labels: np.ndarray | None  # Of a 2-D input, before any folding.
-
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """Fit the model, and then transform the same data."""
-        if self.fit(X, y)._samples_were_split:
-            raise ValueError(
-                "Some samples are spread over several shards, and transform sees only the local "
-                "part. Give each sample to one rank, as X[rows] does, or call fit alone."
-            )
-        return self.transform(X)
+    n_iter_: int
+    relative_error_: float
 
     def top_labels(self, mode: int | str, n: int = 5) -> list[list[Any]]:
         """List, for each component, the labels with the largest absolute loadings in a mode.
@@ -57,6 +48,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         check_is_fitted(self)
         check_integer("n", n)
         position = self._find_mode(mode)
+        if not isinstance(self.factors_[position], np.ndarray):
+            raise ValueError(f"Mode {mode!r} was left whole, so it has no components.")
         top = np.argsort(-np.abs(self.factors_[position].T), axis=1, kind="stable")[:, :n]
         labels = self.labels_[position]
         if labels is None:
@@ -73,11 +66,6 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_real("tol", self.tol)
-        if self.sample_shape is not None:
-            if np.ndim(self.sample_shape) != 1 or len(self.sample_shape) == 0:
-                raise TypeError(f"sample_shape must be a tuple, got {self.sample_shape!r}.")
-            for length in self.sample_shape:
-                check_integer("Each length in sample_shape", length)
 
     def _find_mode(self, mode: int | str) -> int:
         order = len(self.factors_)
@@ -88,96 +76,6 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         known = f" or one of {list(names)}" if names else ""
         raise ValueError(f"mode must be a position below {order}{known}, got {mode!r}.")
 
-    def _read_training_data(self, X: Any, y: Any, team: Team) -> tuple[Source, dict[str, Any]]:
-        """Return the tensor to fit, and the fitted attributes that describe it."""
-        part, sharded = unwrap(X), isinstance(X, Shard)
-        with team.together():
-            if sharded and team.size > 1 and issparse(part) and part.format != "coo":
-                raise ValueError(
-                    f"Shards of a sparse tensor add up, but rows cut from a {part.format} matrix "
-                    "are renumbered. Take them with SparseTensor's X[rows], which labels them, or "
-                    "pass a COO array with the whole tensor's indices."
-                )
-            absent = is_empty_shard(X) and not isinstance(part, SparseTensor)
-            unfolded = np.empty((0, 0)) if absent else as_tensor(part)
-            tensor = unfolded if is_empty_shard(X) else fold(unfolded, self.sample_shape)
-            columns = column_names(part)
-            if isinstance(tensor, SparseTensor) and is_indexed_by(y, tensor.labels[0]):
-                raise ValueError(  # A pipeline would pair them by position.
-                    "y is indexed by the labels of X's samples, in another order. Pass X.align(y)."
-                )
-        source = Source(tensor, tensor.shape)
-        column_labels = unfolded.labels[1] if isinstance(unfolded, SparseTensor) else None
-        if sharded:
-            source = pool_shards(tensor, team, not isinstance(part, SparseTensor))
-        with team.together():
-            check_not_empty(source.shape)
-        agree_on_data(team, contents(tensor), sharded)
-        folded = tensor.ndim != unfolded.ndim
-        own = (
-            {
-                "columns": columns,
-                "folding": folded,
-                "folded labels": folded and team.size > 1 and fingerprint(column_labels),
-            }
-            if len(tensor)
-            else None
-        )
-        tables = {rank: table for rank, table in enumerate(team.share(own)) if table}
-        team.require_same("tables", tables)
-        columns, folded, _ = tables[min(tables)].values()
-
-        order = len(source.shape)
-        described: dict[str, Any] = {
-            "n_features_in_": math.prod(source.shape[1:]),
-            "labels_": getattr(source.local, "labels", (None,) * order),
-            "mode_names_": getattr(source.local, "mode_names", None),
-            "_folds_rows": folded,
-            "_samples_were_split": sharded and sum(team.share(len(tensor))) > source.shape[0],
-        }
-        if columns is not None:
-            described["feature_names_in_"] = as_labels(columns)
-            if order == 2:
-                described["labels_"] = (None, described["feature_names_in_"])
-        if not folded:
-            column_labels = described["labels_"][1] if order == 2 else None
-        elif columns is not None:
-            column_labels = described["feature_names_in_"]
-        return source, described | {"_column_labels": column_labels}
-
-    def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
-        """Return new samples aligned with the fitted modes, and as they were before that."""
-        check_is_fitted(self)
-        X = unwrap(X)
-        tensor = as_tensor(X)
-        fitted_shape = tuple(len(factor) for factor in self.factors_[1:])
-        check_not_empty(tensor.shape[:1])
-        if (
-            column_names(X)
-            and self._column_labels is not None
-            and not hasattr(self, "feature_names_in_")
-        ):
-            X = tensor = _label_columns(tensor, column_names(X))
-        if tensor.ndim == 2 and not isinstance(X, SparseTensor):
-            table = X if nw.dependencies.is_into_dataframe(X) else tensor
-            validate_data(self, table, reset=False, skip_check_array=True)
-        aligned, n_unseen = tensor, 0
-        labels = (self._column_labels,) if tensor.ndim == 2 else self.labels_[1:]
-        if isinstance(tensor, SparseTensor) and tensor.ndim == 1 + len(labels):
-            self._check_mode_names(tensor.mode_names)
-            aligned, n_unseen = relabel(tensor, (None, *labels))
-        aligned = fold(aligned, None if self.sample_shape is None else fitted_shape)
-        if aligned.shape[1:] != fitted_shape:
-            raise ValueError(
-                f"X has samples of shape {aligned.shape[1:]}, but {type(self).__name__} was fitted "
-                f"on samples of shape {fitted_shape}. Give new data the same modes, or labels."
-            )
-        if n_unseen:
-            warnings.warn(
-                f"{n_unseen} labels were not seen in fit; their entries are left out.", stacklevel=2
-            )
-        return aligned, tensor
-
     def _check_mode_names(self, names: tuple[Hashable, ...] | None) -> None:
         fitted = self.mode_names_
         if (
@@ -187,10 +85,77 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         ):
             raise ValueError(f"X has the modes {names}, but fit had {fitted}. Keep their order.")
 
+    def _iterate(
+        self, team: Team, X: Any, y: Any, sweep: Callable[[list[np.ndarray]], Iterate],
+        starts: Iterable[list[np.ndarray]], describe: Callable[[Iterate], Attributes],
+    ) -> Run:  # fmt: skip
+        """Run the loop, and store the model. All ranks call ``describe`` together."""
+        # ScoringMonitor scores nothing without targets, though ``score`` ignores them.
+        targets = np.zeros(1) if y is None else y
+        n_sweeps = int(getattr(self, "n_init", 1)) * int(self.max_iter)
+        progress = Progress(self, team, n_sweeps, X, targets)
 
-def _label_columns(matrix: Any, names: list[str] | None) -> SparseTensor:
-    coords = np.nonzero(matrix)
-    return SparseTensor(coords, matrix[coords], matrix.shape, [None, names])
+        def report(n_iter: int, iterate: Iterate) -> bool:
+            if self.verbose and team.rank == 0:
+                print(f"Sweep {n_iter}: relative error {iterate.error:.9f}")
+            if not progress.watched:
+                return False
+            if team.size == 1:  # Only if a callback asks for the model.
+                return progress.step("sweep", lambda: describe(iterate) | {"n_iter_": n_iter})
+            attributes = describe(iterate) | {"n_iter_": n_iter}
+            return progress.step("sweep", lambda: attributes)
+
+        extrapolate = getattr(self, "extrapolate", False)
+        run = Loop(sweep, report, self.max_iter, self.tol, extrapolate).best_of(starts)
+        self._store(describe(run.last) | {"n_iter_": run.n_iter})
+        progress.finish()
+        return run
+
+    def _warn_unless_converged(self, run: Run) -> None:
+        if self.tol and not (run.converged or run.interrupted):
+            self._warn_unconverged(self.tol)
+
+    def _warm_factors(
+        self, first_mode: int, shapes: Sequence[tuple[int, int]], described: Attributes
+    ) -> list[np.ndarray]:
+        """Return the fitted factors from ``first_mode`` on, with their rows moved to new labels."""
+        factors = list(self.factors_[first_mode:])
+        if len(factors) == len(shapes):
+            self._check_mode_names(described["mode_names_"])
+        pairs = zip(self.labels_[first_mode:], described["labels_"][first_mode:], strict=False)
+        for mode, (old, new) in enumerate(pairs):
+            if old is not None and new is not None and isinstance(factors[mode], np.ndarray):
+                rows = find(new, among=old)
+                # A new label starts small, not at zero, where a block of them could stay for good.
+                small = np.random.default_rng(mode).random((len(new), factors[mode].shape[1]))
+                factors[mode] = np.where(rows[:, None] >= 0, factors[mode][rows], small / len(new))
+        if (fitted := [factor.shape for factor in factors]) != list(shapes):
+            raise ValueError(
+                f"warm_start needs factors of shapes {shapes} for modes {first_mode} and up, but "
+                f"the last fit left {fitted}. Keep the modes and ranks, or set warm_start=False."
+            )
+        return factors
+
+
+def share_explained(explained: float, data: Data, aligned: Tensor, whole: Tensor) -> float:
+    """Divide a sum of squares of ``data`` by that of the tensor before labels were left out."""
+    everything = data if aligned is whole else local_data(whole, 1)
+    if everything.sum_of_squares == 0:
+        return 1.0
+    share = explained / everything.sum_of_squares
+    return math.ldexp(share, 2 * (data.exponent - everything.exponent))
+
+
+def check_targets(y: Any, labels: np.ndarray | None) -> None:
+    """Refuse labelled targets that a pipeline would pair with the wrong samples."""
+    if is_indexed_by(y, labels):
+        raise ValueError("y is indexed by X's samples, but in another order. Pass X.align(y).")
+
+
+def warn_of_unseen(n_labels: int) -> None:
+    if n_labels:
+        message = f"{n_labels} labels were not seen in fit; their entries are left out."
+        warnings.warn(message, stacklevel=3)
 
 
 def check_not_empty(shape: tuple[int, ...]) -> None:

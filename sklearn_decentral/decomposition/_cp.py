@@ -6,31 +6,35 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.callback import with_callbacks
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_flag, check_integer, check_memory, check_option
-from .._estimator import Progress
-from .._labels import find
 from .._linalg import khatri_rao
 from .._threads import single_threaded_blas
 from ..backends import Backend
-from ..distributed import Shard, is_empty_shard, keeps_shards, unwrap
+from ..distributed import is_empty_shard, keeps_shards
 from ..tensor._convert import Tensor
-from ._base import Decomposition
+from ._base import share_explained
 from ._cp_als import AlternatingLeastSquares
-from ._cp_start import check_factors, given_start, orthogonal_start, random_start, with_spares
+from ._cp_start import (
+    check_factors,
+    check_size,
+    given_start,
+    orthogonal_start,
+    random_start,
+    with_spares,
+)
 from ._data import Data
 from ._kruskal import canonical_form, squared_distance, unfold
-from ._loop import Iterate, Loop
+from ._loop import Iterate
+from ._single_tensor import SingleTensorModel
 from ._source import local_data
 
 _STARTS = {"orthogonal": orthogonal_start, "random": random_start}
-_WORKING_COPIES = 7  # Of the factors: a sweep's input, output and padding, and extrapolation.
 
 
 @keeps_shards
-class CPDecomposition(Decomposition):
+class CPDecomposition(SingleTensorModel):
     """Canonical polyadic (PARAFAC) decomposition, by alternating least squares.
 
     Models a dense or sparse tensor of order 2 or more as a weighted sum of outer products.
@@ -94,9 +98,6 @@ class CPDecomposition(Decomposition):
     """
 
     weights_: np.ndarray
-    relative_error_: float
-    n_iter_: int
-    _folds_rows: bool
 
     def __init__(
         self,
@@ -143,37 +144,25 @@ class CPDecomposition(Decomposition):
             source, described = self._read_training_data(X, y, team)
             with team.together():
                 rank = int(self.n_components)
-                if warm:
-                    self._check_mode_names(described["mode_names_"])
-                _check_size(source.local.dtype, source.shape, with_spares(rank))
-                given = self._given_factors(warm, source.shape, described["labels_"])
+                check_size(source.local.dtype, source.shape, with_spares(rank))
+                given = self._given_factors(warm, source.shape, described)
             if given is not None:
                 given = [team.backend.broadcast(factor.astype(np.float64)) for factor in given]
             data = source.split(team, job.n_threads)
             solver = AlternatingLeastSquares(data)
-            # ScoringMonitor scores nothing without targets, though ``score`` ignores them.
-            targets = y if y is not None else lambda: np.zeros(len(source.local))
-            progress = Progress(self, team, int(self.n_init) * int(self.max_iter), X, targets)
 
-            def report(n_iter: int, iterate: Iterate) -> bool:
-                if self.verbose and team.rank == 0:
-                    print(f"Sweep {n_iter}: relative error {iterate.error:.9f}")
-                if not progress.watched:
-                    return False
+            def describe(iterate: Iterate) -> dict[str, Any]:
                 factors = data.partition.gather([iterate.derived, *iterate.state])
-                known = {**described, "n_iter_": n_iter, "relative_error_": iterate.error}
-                return progress.step("sweep", lambda: known | _model(data, factors))
+                with team.together():
+                    weights, factors = canonical_form(factors)
+                    model = {"weights_": data.unscale(weights), "factors_": factors}
+                return (
+                    described | model | {"relative_error_": _error_of(model, data, iterate.error)}
+                )
 
-            loop = Loop(solver.sweep, report, self.max_iter, self.tol, self.extrapolate)
-            run = loop.best_of(self._starts(solver, given, job.seed))
-            factors = data.partition.gather([run.last.derived, *run.last.state])
-            with team.together():
-                model = _model(data, factors)
-            error = _error_of(model, data, run.last.error)
-            self._store({**described, **model, "n_iter_": run.n_iter, "relative_error_": error})
-            progress.finish()
-        if self.tol and not (run.converged or run.interrupted):
-            self._warn_unconverged(self.tol)
+            starts = self._starts(solver, given, job.seed)
+            run = self._iterate(team, X, y, solver.sweep, starts, describe)
+        self._warn_unless_converged(run)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -194,23 +183,9 @@ class CPDecomposition(Decomposition):
     def inverse_transform(self, X: Any) -> Any:
         """Rebuild dense samples from their loadings, as rows if ``fit`` folded rows."""
         check_is_fitted(self)
-        sharded = isinstance(X, Shard)
-        loadings = check_array(
-            unwrap(X), dtype=(np.float64, np.float32), ensure_min_samples=int(not sharded)
-        )
-        if loadings.shape[1] != len(self.weights_):
-            raise ValueError(
-                f"X has {loadings.shape[1]} columns, but there are {len(self.weights_)} components."
-            )
-        factors = [loadings, *(f.astype(loadings.dtype, copy=False) for f in self.factors_[1:])]
-        shape = tuple(len(factor) for factor in factors)
-        n_bytes = math.prod(shape) * loadings.itemsize
-        check_memory(n_bytes, f"A dense array of shape {shape}", "Rebuild fewer samples at once.")
-        left, right = unfold(factors)
-        rebuilt = (left @ right.T).reshape(
-            (len(loadings), self.n_features_in_) if self._folds_rows else shape
-        )
-        return Shard(rebuilt) if sharded else rebuilt
+        loadings = self._check_loadings(X, len(self.weights_))
+        left, right = unfold([loadings, *(f.astype(loadings.dtype) for f in self.factors_[1:])])
+        return self._as_samples(left @ right.T, len(loadings), X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the share of the samples' sum of squares that the components explain.
@@ -223,11 +198,7 @@ class CPDecomposition(Decomposition):
         with single_threaded_blas():
             data, factors = self._fold_in(aligned)
             explained = data.sum_of_squares - squared_distance(data, factors)
-            everything = data if aligned is whole else local_data(whole, 1)
-        if everything.sum_of_squares == 0:
-            return 1.0
-        share = explained / everything.sum_of_squares
-        return math.ldexp(share, 2 * (data.exponent - everything.exponent))
+            return share_explained(explained, data, aligned, whole)
 
     def to_tensorly(self) -> Any:
         """Return a copy of the model as a ``tensorly.cp_tensor.CPTensor``."""
@@ -261,28 +232,13 @@ class CPDecomposition(Decomposition):
             check_option("init", self.init, _STARTS)
 
     def _given_factors(
-        self, warm: bool, shape: tuple[int, ...], labels: Sequence[np.ndarray | None]
+        self, warm: bool, shape: tuple[int, ...], described: dict[str, Any]
     ) -> list[np.ndarray] | None:
         """Return the factors of modes 1 and up that ``warm_start`` or ``init`` supplies."""
         if not warm:
             named = isinstance(self.init, str)
             return None if named else check_factors(self.init, shape, self.n_components)
-        factors = self.factors_[1:]
-        for mode, (old, new) in enumerate(zip(self.labels_[1:], labels[1:], strict=False)):
-            if old is not None and new is not None:
-                rows = find(new, among=old)[:, None]
-                # A new label starts small, not at zero, where a block of them could stay for good.
-                small = np.random.default_rng(mode).random((len(new), len(self.weights_))) / len(
-                    new
-                )
-                factors[mode] = np.where(rows >= 0, factors[mode][rows[:, 0]], small)
-        shapes, needed = [f.shape for f in factors], [(n, self.n_components) for n in shape[1:]]
-        if shapes != needed:
-            raise ValueError(
-                f"warm_start needs factors of shapes {needed} for modes 1 and up, but the last fit "
-                f"left {shapes}. Keep the modes and n_components, or set warm_start=False."
-            )
-        return factors
+        return self._warm_factors(1, [(n, self.n_components) for n in shape[1:]], described)
 
     def _starts(
         self, solver: AlternatingLeastSquares, given: list[np.ndarray] | None, seed: int
@@ -294,30 +250,11 @@ class CPDecomposition(Decomposition):
 
     def _fold_in(self, tensor: Tensor) -> tuple[Data, list[np.ndarray]]:
         """Return the data of new samples, and the factors of their best model."""
-        _check_size(tensor.dtype, tensor.shape, len(self.weights_))
+        check_size(tensor.dtype, tensor.shape, len(self.weights_))
         data = local_data(tensor, self._count_threads())
         solver, used = AlternatingLeastSquares(data), self.weights_ > 0
         state = given_start(solver, [f if used.all() else f * used for f in self.factors_[1:]])
         return data, [solver.solve_samples(state), *state]
-
-
-def _check_size(dtype: np.dtype, shape: tuple[int, ...], n_components: int) -> None:
-    n_numbers = _WORKING_COPIES * (sum(shape) + len(shape) * n_components) * n_components
-    check_memory(
-        n_numbers * dtype.itemsize,
-        f"A CP model of shape {shape}",
-        "Lower n_components, or number the indices in use afresh, as from_dataframe does.",
-    )
-
-
-def _model(data: Data, factors: list[np.ndarray]) -> dict[str, Any]:
-    """Return the fitted attributes for whole factors of the scaled data."""
-    weights, units = canonical_form(factors)
-    with np.errstate(over="ignore"):
-        weights = np.ldexp(weights, data.exponent).astype(data.dtype)
-    if not np.isfinite(weights).all():
-        raise ValueError(f"The model's weights overflow {data.dtype}. Scale X down.")
-    return {"weights_": weights, "factors_": units}
 
 
 def _error_of(model: dict[str, Any], data: Data, last_error: float) -> float:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from .._checks import check_memory
 from ._cp_als import AlternatingLeastSquares
 from ._loop import Iterate
 
+_WORKING_COPIES = 7  # Of the factors: a sweep's input, output and padding, and extrapolation.
 _WARM_UP_SWEEPS = 3
 _CLOSE_FIT = 0.5  # A relative error.
 
@@ -15,6 +17,15 @@ _CLOSE_FIT = 0.5  # A relative error.
 def with_spares(n_components: int) -> int:
     """Return how many components the default start tries out."""
     return n_components + max(2, n_components // 2)
+
+
+def check_size(dtype: np.dtype, shape: tuple[int, ...], n_components: int) -> None:
+    n_numbers = _WORKING_COPIES * (sum(shape) + len(shape) * n_components) * n_components
+    check_memory(
+        n_numbers * dtype.itemsize,
+        f"A model of rank {n_components} and shape {shape}",
+        "Lower n_components, or number the indices in use afresh, as from_dataframe does.",
+    )
 
 
 def random_start(
@@ -59,17 +70,26 @@ def _warm_up(solver: AlternatingLeastSquares, state: list[np.ndarray]) -> Iterat
     return iterate
 
 
+def list_factors(init: Any) -> Any:
+    """Find the factors in a list of them, or in a model of tensorly or pyttb."""
+    factors = getattr(init, "factor_matrices", getattr(init, "factors", init))
+    if not hasattr(factors, "__len__"):
+        raise TypeError(f"init must be the name of a start or a list of factors, got {init!r}.")
+    if (
+        len(factors) in (2, 3)
+        and isinstance(factors[1], list | tuple)
+        and np.ndim(factors[1][0]) == 2
+    ):
+        return factors[1]  # tensorly's (weights or core, factors, ...)
+    return factors
+
+
 def check_factors(init: Any, shape: Sequence[int], n_components: int) -> list[np.ndarray]:
     """Validate a user's start, and copy its modes 1 and up.
 
     Mode 0 is solved first and takes up any scale, so its factor and the weights play no part.
     """
-    if hasattr(init, "factor_matrices"):  # pyttb
-        init = init.factor_matrices
-    if not hasattr(init, "__len__"):
-        raise TypeError(f"init must be 'orthogonal', 'random' or a list of factors, got {init!r}.")
-    if len(init) == 2 and (init[0] is None or np.ndim(init[0]) == 1):
-        init = init[1]  # tensorly's (weights, factors)
+    init = list_factors(init)
     factors = [np.asarray(factor, np.float64) for factor in init]
     shapes, needed = [f.shape for f in factors], [(length, n_components) for length in shape]
     if shapes[1:] != needed[1:] or shapes[0][1:] != (n_components,):

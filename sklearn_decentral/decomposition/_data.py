@@ -32,6 +32,14 @@ class Data:
         """Return the whole factor's Gram matrix, in float64, from the rows held."""
         return self.partition.sum_over_rows(mode, gram(factor, self.n_threads))
 
+    def unscale(self, array: np.ndarray) -> np.ndarray:
+        """Return a model's weights or core in the user's units and precision."""
+        with np.errstate(over="ignore"):
+            array = np.ldexp(array, self.exponent).astype(self.dtype)
+        if not np.isfinite(array).all():
+            raise ValueError(f"The model's weights overflow {self.dtype}. Scale X down.")
+        return array
+
     def relative_error(self, squared_error: float) -> float:
         """Return |X - model| / |X|, which is 0 for a tensor of zeros."""
         total = self.sum_of_squares

@@ -9,7 +9,7 @@ from ..tensor._dense_block import DenseBlock
 from ._data import Data
 
 # Below this share of |X|², the expanded square has lost too many digits to cancellation.
-_CANCELLATION = 1e-6
+CANCELLATION = 1e-6
 _CELLS_AT_ONCE = 1 << 16
 
 
@@ -20,7 +20,7 @@ def canonical_form(factors: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarr
     """
     lengths = [np.sqrt(np.einsum("ir,ir->r", f, f, dtype=np.float64)) for f in factors]
     weights = np.prod(lengths, axis=0)
-    signs = [_signs(factor) for factor in factors[1:]]
+    signs = [peak_signs(factor) for factor in factors[1:]]
     signs.insert(0, np.prod(signs, axis=0))
     # Rounded, so that equal weights come in the same order on every backend.
     order = np.argsort(-np.round(weights / (weights.max() or 1), 12), kind="stable")
@@ -34,7 +34,8 @@ def canonical_form(factors: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarr
     return np.sort(weights)[::-1].copy(), units
 
 
-def _signs(factor: np.ndarray) -> np.ndarray:
+def peak_signs(factor: np.ndarray) -> np.ndarray:
+    """Return the sign of each column's largest entry."""
     columns = np.ascontiguousarray(factor.T)
     magnitudes = np.abs(columns)
     # The first of near ties, so that rounding does not choose.
@@ -52,7 +53,7 @@ def squared_distance(data: Data, factors: list[np.ndarray], estimate: float | No
         inner = data.partition.sum_over_rows(0, inner)
         estimate = float(data.sum_of_squares - 2 * inner + np.sum(model))
         estimate = data.partition.team.follow_first(estimate)
-    if estimate is not None and (not dense or estimate > _CANCELLATION * data.sum_of_squares):
+    if estimate is not None and (not dense or estimate > CANCELLATION * data.sum_of_squares):
         return max(estimate, 0.0)
     return float(data.partition.team.sum(np.array([_sum_residuals(data.block.values, factors)]))[0])
 

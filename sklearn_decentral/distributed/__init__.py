@@ -5,7 +5,7 @@ from ._nodes import Nodes
 from ._partition import Partition
 from ._shard import Shard, is_empty_shard, keeps_shards, unwrap
 from ._team import Team
-from ._unite import unite_labels
+from ._unite import stack_labels, unite_labels
 
 __all__ = [
     "Nodes",
@@ -17,6 +17,7 @@ __all__ = [
     "fingerprint",
     "is_empty_shard",
     "keeps_shards",
+    "stack_labels",
     "unite_labels",
     "unwrap",
 ]

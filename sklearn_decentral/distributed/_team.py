@@ -60,7 +60,7 @@ class Team:
 
     def follow_first(self, number: float) -> float:
         """Return rank 0's number, so that unlike CPUs cannot round to different decisions."""
-        return float(self.sum(np.array([number if self.rank == 0 else 0.0]))[0])
+        return float(self.sum(np.array([number if self.rank == 0 else 0], float))[0])
 
     def any(self, condition: bool) -> bool:
         """Tell whether a condition holds on some rank."""

@@ -25,6 +25,10 @@ class Block(ABC):
         The result is valid until the next call.
         """
 
+    @abstractmethod
+    def project(self, factors: Sequence[np.ndarray | None]) -> np.ndarray:
+        """Multiply each mode by its transposed factor, and keep the modes that have None."""
+
     def sum_of_squares(self) -> float:
         """Sum in float64. The result may overflow or underflow."""
         flat, total = self.values.reshape(-1), 0.0

@@ -1,4 +1,4 @@
-"""The dense MTTKRP, by a dimension tree on BLAS.
+"""The dense MTTKRP, by a dimension tree of matrix products.
 
 One large matrix product contracts some neighbouring modes with their factors. What is left is
 small, and gives the MTTKRP of every other mode for as long as those factors stay the same. The
@@ -13,7 +13,8 @@ from functools import lru_cache
 import numpy as np
 
 from .._linalg import khatri_rao
-from .._threads import run_each, split_evenly, worthwhile_threads
+from .._tall import multiply
+from .._wide import multiply_slices
 from ._block import Block
 
 # An element of a small array costs this many of the large product's multiply-adds.
@@ -29,6 +30,8 @@ class DenseBlock(Block):
         self._n_threads = n_threads
         self._contracted: dict[int, np.ndarray] = {}
         self._partial = np.empty(0)  # Of shape (n_components, *the other modes).
+        self._first_product = -1, np.empty(0), np.empty(0)  # Mode, factor and their product.
+        self._seen: dict[int, np.ndarray] = {}
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         rank = factors[mode - 1].shape[1]
@@ -50,6 +53,25 @@ class DenseBlock(Block):
             product = product.reshape(rank, -1, weights.shape[1]) @ weights[..., None]
         return product.reshape(rank, -1).T
 
+    def project(self, factors: Sequence[np.ndarray | None]) -> np.ndarray:
+        waiting = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
+        if not waiting:
+            return self.values
+        first, factor, product = self._first_product
+        if waiting.get(first) is not factor:
+            # Of the factors that shrink the tensor much, the newest will stay longest.
+            fresh = [m for m in waiting if waiting[m] is not self._seen.get(m)]
+            first = min(
+                waiting, key=lambda m: (2 * waiting[m].shape[1] > self.shape[m], m not in fresh, -m)
+            )
+            product = multiply_mode(self.values, waiting[first], first, self._n_threads)
+            self._first_product = first, waiting[first], product
+        self._seen = dict(waiting)
+        del waiting[first]
+        for mode in sorted(waiting, key=lambda m: waiting[m].shape[1] / max(self.shape[m], 1)):
+            product = multiply_mode(product, waiting[mode], mode, self._n_threads)
+        return product
+
     def _contract(self, factors: Sequence[np.ndarray], modes: range) -> None:
         weights = khatri_rao([factors[m] for m in modes]).T
         rank, length = weights.shape
@@ -58,15 +80,21 @@ class DenseBlock(Block):
             cube = cube.transpose(2, 1, 0)
         n_slices, _, width = cube.shape
         partial = np.empty((rank, n_slices, width), weights.dtype)
-        out = partial.transpose(1, 0, 2)
-
-        def multiply(part: slice) -> None:
-            where = np.s_[part] if n_slices > 1 else np.s_[..., part]
-            np.matmul(weights, cube[where], out=out[where])
-
-        n_parts = worthwhile_threads(cube.size * rank // 4, self._n_threads)
-        run_each(multiply, split_evenly(n_slices if n_slices > 1 else width, n_parts))
+        multiply_slices(weights.T, cube, partial.transpose(1, 0, 2), self._n_threads)
         self._partial, self._contracted = partial, {m: factors[m] for m in modes}
+
+
+def multiply_mode(X: np.ndarray, factor: np.ndarray, mode: int, n_threads: int = 1) -> np.ndarray:
+    """Multiply one mode of a dense tensor by a transposed factor, without moving any axis."""
+    before, after, rank = X.shape[:mode], X.shape[mode + 1 :], factor.shape[1]
+    cube = X.reshape(math.prod(before), len(factor), math.prod(after))
+    if cube.shape[2] == 1:
+        return multiply(cube[..., 0].astype(factor.dtype, copy=False), factor, n_threads).reshape(
+            *before, rank, *after
+        )
+    out = np.empty((len(cube), rank, cube.shape[2]), np.result_type(X, factor))
+    multiply_slices(factor, cube, out, n_threads)
+    return out.reshape(*before, rank, *after)
 
 
 @lru_cache(256)

@@ -31,16 +31,19 @@ def split_rows(root_indices: ndarray, n_parts: int, rows: slice) -> ndarray:
     return np.array([rows.start, *cuts, rows.stop], np.int64)
 
 
-def arrange(coords: ndarray, values: ndarray, shape: Sequence[int]) -> tuple[ndarray, ndarray]:
-    """Copy nonzeros into this order, adding up those with the same coordinate."""
-    coords, order = _sort(coords, shape)
+def arrange(
+    coords: ndarray, values: ndarray, shape: Sequence[int], modes: list[int] | None = None
+) -> tuple[ndarray, ndarray]:
+    """Copy nonzeros into this order, or sort by other ``modes``. Repeated coordinates add up."""
+    modes = modes or order_modes(shape)
+    coords, order = _sort(coords, shape, modes)
     summed = np.empty(len(values), np.float32 if values.dtype == np.float32 else np.float64)
     for chunk in _chunks(len(values)):
         summed[chunk] = values[order[chunk]]
     del order
     nnz = _add_repeats(coords, summed)
     if len(shape) > 2:
-        _group_fibers(coords, summed, nnz, *order_modes(shape)[:2])
+        _group_fibers(coords, summed, nnz, *modes[:2])
     if 2 * nnz < len(values):  # Mostly repeats: release the unused tail.
         return coords[:, :nnz].copy(), summed[:nnz].copy()
     return coords[:, :nnz], summed[:nnz]
@@ -50,7 +53,7 @@ def _chunks(length: int) -> list[slice]:
     return [slice(start, start + _CHUNK) for start in range(0, length, _CHUNK)]
 
 
-def _sort(coords: ndarray, shape: Sequence[int]) -> tuple[ndarray, ndarray]:
+def _sort(coords: ndarray, shape: Sequence[int], modes: list[int]) -> tuple[ndarray, ndarray]:
     """Return the sorted coordinates, and the position that each had.
 
     NumPy sorts 64-bit integers many times faster than it runs ``lexsort``, so as many modes as fit
@@ -58,7 +61,7 @@ def _sort(coords: ndarray, shape: Sequence[int]) -> tuple[ndarray, ndarray]:
     """
     nnz = coords.shape[1]
     bits = [max(length - 1, 1).bit_length() for length in shape]
-    waiting, order = order_modes(shape), None
+    waiting, order = list(modes), None
     while waiting:
         packed, shifts, n_bits = np.arange(nnz, dtype=np.int64), {}, nnz.bit_length()
         while waiting and n_bits + bits[waiting[-1]] < 64:

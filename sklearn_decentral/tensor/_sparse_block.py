@@ -11,11 +11,12 @@ from .._threads import run_each, worthwhile_threads
 from ._block import Block
 from ._layout import order_modes, split_rows
 from ._mttkrp import mttkrp_for_fibers, mttkrp_for_leaf, mttkrp_for_root
+from ._sparse_projection import SparseProjection
 from ._sparse_tensor import SparseTensor
 
 
 class SparseBlock(Block):
-    """The nonzeros in some rows of a tensor's longest mode. Nothing is copied."""
+    """The nonzeros in some rows of a tensor's longest mode. The MTTKRP copies none."""
 
     def __init__(self, X: SparseTensor, rows: slice, n_threads: int) -> None:
         self._root, self._fiber, *self._leaves = order_modes(X.shape)
@@ -34,6 +35,8 @@ class SparseBlock(Block):
         n_parts = worthwhile_threads(16 * len(self.values), n_threads)
         cuts = split_rows(root_indices[own], n_parts, rows) - rows.start
         self._parts = [slice(*ends) for ends in pairwise(cuts.tolist())]
+        self._first_row, self._n_threads = rows.start, n_threads
+        self._projections: dict[tuple[int, ...], SparseProjection] = {}
         self._packed: dict[int, tuple[np.ndarray, list[np.ndarray]]] = {}
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
@@ -45,6 +48,15 @@ class SparseBlock(Block):
         ]
         product = products[0] if len(products) == 1 else np.hstack(products)
         return product[:, : factors[mode - 1].shape[1]]
+
+    def project(self, factors: Sequence[np.ndarray | None]) -> np.ndarray:
+        kept = tuple(mode for mode, factor in enumerate(factors) if factor is None)
+        if kept not in self._projections:
+            indices = list(self._indices)
+            indices[self._root] = indices[self._root] - self._first_row
+            arguments = indices, self.values, self.shape, kept, self._n_threads
+            self._projections[kept] = SparseProjection(*arguments)
+        return self._projections[kept](factors)
 
     def _pack(self, mode: int, factor: np.ndarray) -> list[np.ndarray]:
         if len(factor) != self.shape[mode]:  # The kernels would read out of bounds.
@@ -92,7 +104,7 @@ class SparseBlock(Block):
             return out
 
         # A copy costs as much as a nonzero for each of its rows, so long modes get fewer.
-        n_copies = max(1, len(self.values) // (4 * self.shape[mode]))
+        n_copies = max(1, len(self.values) // (4 * self.shape[mode] + 1))
         step = -(-len(self._parts) // n_copies)
         groups = [self._parts[first : first + step] for first in range(0, len(self._parts), step)]
         total, *copies = run_each(work, groups)

@@ -21,6 +21,7 @@ from sklearn_decentral.backends import BackendError, get_backend
 from sklearn_decentral.backends.testing import check_backend
 
 from ..callbacks import AtSweep
+from ..decomposition import on_every_rank as decompositions
 from ..sgd import linear_on_every_rank
 from ..sgd.keras_on_every_rank import keras_gives_the_serial_model
 from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
@@ -200,6 +201,7 @@ CHECKS = [
     one_ranks_callback_stops_all,
     errors_reach_every_rank_and_leave_the_backend_usable,
     the_events_example_prints_the_same,
+    *decompositions.CHECKS,
     *linear_on_every_rank.CHECKS,
     keras_works_too,
     many_rounds_leak_nothing,

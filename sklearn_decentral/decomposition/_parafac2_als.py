@@ -1,0 +1,104 @@
+"""Direct fitting of PARAFAC2 (Kiers, ten Berge and Bro, 1999), for slices of any order.
+
+Slice k is ``P[k] @ H @ diag(C[k]) @ V.T``, where P[k] has orthonormal columns and V is the
+Khatri-Rao product of the shared modes' factors. A sweep solves for P, and then takes one sweep of
+CP on the slices ``P[k].T @ X[k]``. Neither is ever formed: with ``Z[k] = X[k] @ V``, the best P[k]
+is ``Z[k] @ E[k]`` for a small matrix E[k], and all else follows from the Gram matrix of Z[k].
+"""
+
+import math
+
+import numpy as np
+from numpy import ndarray
+
+from .._linalg import invert_gram
+from .._tall import multiply, multiply_segments, segment_grams
+from .._threads import run_each, split_evenly, worthwhile_threads
+from ._data import Data
+from ._loop import Iterate
+
+_MOST_FOLD_IN_STEPS = 500
+
+
+class Parafac2Solver:
+    """The state of a sweep is C for this rank's slices, H, and the shared modes' factors."""
+
+    def __init__(self, data: Data, bounds: ndarray) -> None:
+        self.data, self.bounds = data, bounds
+
+    def sweep(self, state: list[ndarray]) -> Iterate:
+        data, team = self.data, self.data.partition.team
+        C, H, *shared = state
+        Z = data.mttkrp([np.empty(0), *shared], 0)
+        grams_of_Z = segment_grams(Z, self.bounds, data.n_threads)
+        E = self._polar(grams_of_Z, C, H)
+        projected = E.mT @ grams_of_Z  # P[k].T @ X[k] @ V
+
+        grams = [data.gram(factor, mode) for mode, factor in enumerate(shared, 1)]
+        C = np.einsum("kir,ir->kr", projected, H) @ self._invert(H.T @ H, *grams)
+        product, gram_of_C = team.sum(np.array([np.einsum("kir,kr->ir", projected, C), C.T @ C]))
+        H = product @ self._invert(gram_of_C, *grams)
+
+        # The shared modes see a CP model of the stacked slices, with these rows for its mode 0.
+        factors = [multiply_segments(Z, self.bounds, E @ (H * C[:, None]), data.n_threads), *shared]
+        grams.insert(0, gram_of_C * (H.T @ H))
+        for mode in range(1, len(factors)):
+            product = data.mttkrp(factors, mode)
+            inverse = self._invert(*grams[:mode], *grams[mode + 1 :])
+            factors[mode] = multiply(product, inverse, data.n_threads)
+            grams[mode] = data.gram(factors[mode], mode)
+        inner = np.einsum("ij,ij", product, factors[-1], dtype=np.float64)
+        error = data.relative_error(data.sum_of_squares - 2 * inner + np.sum(math.prod(grams)))
+        return Iterate([C, H, *factors[1:]], state, team.follow_first(error))
+
+    def projections(self, state: list[ndarray]) -> list[ndarray]:
+        """Return the best P for a model. A slice shorter than the rank is padded with zeros."""
+        C, H, *shared = state
+        Z, rank = self.data.mttkrp([np.empty(0), *shared], 0), len(H)
+        heights = np.diff(self.bounds)
+        found: dict[int, ndarray] = {}
+        for height in np.unique(heights):  # Slices of one height share a call to LAPACK.
+            which = np.flatnonzero(heights == height)
+            targets = np.zeros((len(which), max(height, rank), rank))
+            targets[:, :height] = (
+                Z[self.bounds[which, None] + np.arange(height)] * C[which, None]
+            ) @ H.T
+            left, _, right = np.linalg.svd(targets, full_matrices=False)
+            found.update(zip(which, left @ right, strict=True))
+        return [found[k] for k in range(len(heights))]
+
+    def solve_slices(self, typical: ndarray, H: ndarray, shared: list[ndarray]) -> ndarray:
+        """Alternate between P and C, from ``typical`` weights, until each slice has settled."""
+        data = self.data
+        grams_of_Z = segment_grams(
+            data.mttkrp([np.empty(0), *shared], 0), self.bounds, data.n_threads
+        )
+        inverse = self._invert(H.T @ H, *(data.gram(f, mode) for mode, f in enumerate(shared, 1)))
+        C, moving = np.tile(typical, (len(grams_of_Z), 1)), np.arange(len(grams_of_Z))
+        precision = np.finfo(data.dtype).eps ** 0.6
+        for _ in range(_MOST_FOLD_IN_STEPS):
+            old, grams = C[moving], grams_of_Z[moving]
+            C[moving] = new = (
+                np.einsum("kir,ir->kr", self._polar(grams, old, H).mT @ grams, H) @ inverse
+            )
+            moving = moving[np.abs(new - old).max(axis=1) > precision * np.abs(new).max(axis=1)]
+            if len(moving) == 0:
+                break
+        return C
+
+    def _polar(self, grams_of_Z: ndarray, C: ndarray, H: ndarray) -> ndarray:
+        """Return E such that Z[k] @ E[k] is the orthonormal factor of Z[k] @ diag(C[k]) @ H.T."""
+
+        def solve(part: slice) -> ndarray:
+            mixing = C[part, :, None] * H.T
+            values, vectors = np.linalg.eigh(mixing.mT @ grams_of_Z[part] @ mixing)
+            # The directions that a short or flat slice lacks meet only zeros.
+            present = values > 8 * np.finfo(self.data.dtype).eps * np.abs(values[:, -1:])
+            scales = np.where(present, values, np.inf) ** -0.5
+            return mixing @ (vectors * scales[:, None]) @ vectors.mT
+
+        n_parts = worthwhile_threads(50 * grams_of_Z.size * len(H), self.data.n_threads)
+        return np.concatenate(run_each(solve, split_evenly(len(C), n_parts)))
+
+    def _invert(self, first: ndarray, *grams: ndarray) -> ndarray:
+        return invert_gram(math.prod(grams, start=first), self.data.dtype)
