@@ -25,7 +25,8 @@ def is_auto(value: Any) -> bool:
 
 def diverged(step_size: float) -> ValueError:
     """Return the error for a step that makes the loss grow."""
-    return ValueError(f"Training diverged with step_size={step_size:.3g}. Lower step_size.")
+    cure = "Lower step_size, or rescale data of an extreme size."
+    return ValueError(f"Training diverged with step_size={step_size:.3g}. {cure}")
 
 
 class BaseDPSGD(DistributedEstimator):

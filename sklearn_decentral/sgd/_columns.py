@@ -52,7 +52,7 @@ class Columns:
 
         run_each(add, split_evenly(n_blocks, min(n_blocks, worthwhile_threads(X.size, n_threads))))
         first, second, largest = sums.transpose((1, 0, 2) if dense else (2, 0, 1))
-        if not np.isfinite(second.sum()):
+        if not largest.max() < np.finfo(X.dtype).max / 1e4 or not np.isfinite(second.sum()):
             _refuse(X if dense else X.data)
         shift = first.sum(axis=0) / max(n_rows, 1)
         variance = np.maximum(second.sum(axis=0) / max(n_rows, 1) - shift**2, 0)
@@ -87,7 +87,7 @@ def _refuse(values: ndarray) -> None:
         raise ValueError("Input X contains NaN. Impute the missing values, or drop those rows.")
     if np.isinf(largest := max(values.max(), -values.min())):
         raise ValueError("Input X contains infinity. Remove or clip those values.")
-    raise ValueError(f"X holds {largest:.3g}, and its squares overflow. Scale X down.")
+    raise ValueError(f"X holds {largest:.3g}, whose square overflows {values.dtype}. Scale X down.")
 
 
 @kernel

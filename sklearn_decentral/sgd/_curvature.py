@@ -12,17 +12,20 @@ from ._columns import Columns
 from ._kernels import Scaling
 from ._linear_problem import LinearProblem
 from ._loop import Trainer
-from ._losses import curvatures
+from ._losses import SQUARED_ERROR, curvatures, differentiate
 
 _SAMPLE_SIZE = 3000
 _MOST_DIRECTIONS = 16
-_MOST_FOR_ALL_DIRECTIONS = 256
+MOST_FOR_ALL_DIRECTIONS = 256
 _POWER_ITERATIONS = 4
 _CURVATURE_FLOOR = 0.02  # Of the mean. Noise moves rows out of the loss's flat parts.
 
 
 class Curvature:
-    """Holds the sample. With shards each rank has a part of it, and only sums travel."""
+    """Holds the sample. With shards each rank has a part of it, and only sums travel.
+
+    The sample holds all far rows, after the others. ``columns`` describes the others.
+    """
 
     def __init__(
         self,
@@ -31,6 +34,7 @@ class Curvature:
         trainer: Trainer,
         preconditions: bool,
         more_to_come: bool,
+        far_rows: ndarray,
     ) -> None:
         self._problem, self._columns, self._trainer = problem, columns, trainer
         self.preconditions = preconditions
@@ -38,9 +42,12 @@ class Curvature:
         generator, n_local = np.random.default_rng([batches.seed, 2**31]), batches.n_local_rows
         n_taken = min(n_local, -(-_SAMPLE_SIZE * n_local // batches.n_rows))
         self.rows = np.sort(generator.choice(n_local, n_taken, replace=False))
-        self.size = int(batches.pool(np.array([n_taken]))[0])
-        self._is_everything = self.size == batches.n_rows and not more_to_come
-        self._X = problem.X[self.rows].astype(np.float64, copy=False)
+        self.rows = np.setdiff1d(self.rows, far_rows)
+        self.size, n_far = batches.pool(np.array([len(self.rows), len(far_rows)])).tolist()
+        self._is_everything = self.size + n_far == batches.n_rows and not more_to_come
+        self._has_far_rows, self._far_rows, self._loss = n_far > 0, far_rows, problem.loss
+        self._all_rows = np.concatenate([self.rows, far_rows])
+        self._X = problem.X[self._all_rows].astype(np.float64, copy=False)
         self._centre = problem.centre.astype(np.float64)
         if isinstance(self._X, ndarray):
             self._X -= self._centre
@@ -60,19 +67,39 @@ class Curvature:
         A lower ``caution`` lets the step add more noise, but never makes it unstable.
         """
         problem, pool = self._problem, self._problem.batches.pool
-        h = curvatures(problem.loss, self.rows, self._times(parameters.reshape(problem.shape)))
-        mean = np.maximum(pool(h.sum(axis=0)) / self.size, 1e-12)
-        h = (h + _CURVATURE_FLOOR * mean) / self.size
+        scores = self._times(parameters.reshape(problem.shape))
+        h = curvatures(problem.loss, self._all_rows, scores)
+        usual, far = np.split(h, [len(self.rows)])
+        mean = np.maximum(pool(usual.sum(axis=0)) / self.size, 1e-12)
+        usual += _CURVATURE_FLOOR * mean
+        if len(far) and problem.loss.kind < SQUARED_ERROR:
+            # The loss is flat far on the wrong side too, but there it pulls hard.
+            slopes = scores[len(usual) :].copy()
+            differentiate(problem.loss, self._far_rows, slopes)
+            np.maximum(far, np.abs(slopes) / (1 + np.abs(scores[len(usual) :])), out=far)
+        shares = np.full((len(h), 1), 1 / self.size)
+        shares[len(usual) :] = 1 / problem.batches.n_rows
+        # A far row's direction is flattened until the one batch that holds it cannot overshoot.
+        cautious = np.vstack([usual / self.size, far * 2 / problem.batches.mean_size])
         diagonal, directions = problem.scaling.diagonal.astype(float), problem.scaling.directions
         if self.preconditions:
-            diagonal, directions = self._whiten(h.mean(axis=1, keepdims=True), mean.mean())
-        steps = self._stable_steps(h, diagonal, directions, caution)
+            diagonal, directions = self._whiten(cautious.mean(axis=1, keepdims=True), mean.mean())
+        steps = self._stable_steps(h, shares, diagonal, directions, caution)
         step = float(steps.min())
         by_output = steps / step if self.preconditions else np.ones_like(steps)
         arrays = (
             np.ascontiguousarray(a, problem.X.dtype) for a in (diagonal, directions, by_output)
         )
         return Scaling(*arrays), step
+
+    def ignore_far_rows(self, ignore: bool) -> None:
+        """Give them no weight for now: until it is classified, a far row freezes its direction."""
+        loss = self._loss
+        if ignore and len(self._far_rows):
+            weights = loss.weights.copy() if len(loss.weights) else np.ones(len(loss.targets))
+            weights[self._far_rows] = 0
+            loss = loss._replace(weights=weights)
+        self._problem.loss = loss
 
     def _times(self, theta: ndarray) -> ndarray:
         return self._X @ theta[:-1] + (theta[-1] - self._centre @ theta[:-1])
@@ -101,9 +128,10 @@ class Curvature:
         )
         rank = (
             n_parameters
-            if n_parameters <= min(2 * affordable, _MOST_FOR_ALL_DIRECTIONS)
+            if n_parameters <= min(2 * affordable, MOST_FOR_ALL_DIRECTIONS)
             else min(affordable, _MOST_DIRECTIONS)
         )
+        rank = n_parameters if self._has_far_rows else rank
         if problem.l1 or rank < 3:  # The proximal step needs a diagonal.
             return diagonal, np.empty((0, n_parameters))
 
@@ -129,7 +157,7 @@ class Curvature:
         return diagonal / eigenvalues[0], directions.T[1:] / np.sqrt(eigenvalues[0])
 
     def _stable_steps(
-        self, h: ndarray, diagonal: ndarray, directions: ndarray, caution: float
+        self, h: ndarray, shares: ndarray, diagonal: ndarray, directions: ndarray, caution: float
     ) -> ndarray:
         """Bound each output's step by its steepest direction, and by the noise of a batch."""
         problem, batches = self._problem, self._problem.batches
@@ -141,14 +169,14 @@ class Curvature:
         for _ in range(_POWER_ITERATIONS + 1):
             vectors = diagonal[:, None] * gradients - directions.T @ (directions @ gradients)
             steepest = np.sqrt(np.maximum((vectors * gradients).sum(axis=0), 1e-300))
-            gradients = self._hessian_times(h, vectors / steepest)
+            gradients = self._hessian_times(h * shares, vectors / steepest)
 
         squares = self._X**2 if isinstance(self._X, ndarray) else self._X.power(2)
         weighted_centre = diagonal[:-1] * self._centre
         lengths = squares @ diagonal[:-1] - 2 * (self._X @ weighted_centre)
         lengths += weighted_centre @ self._centre + diagonal[-1]
         lengths = np.maximum(lengths - (self._times(directions.T) ** 2).sum(axis=1), 0)
-        noise = self.size * batches.pool(lengths @ h**2) / batches.pool(h.sum(axis=0))
+        noise = batches.pool(lengths @ (shares * h**2)) / batches.pool((shares * h).sum(axis=0))
         # Gossip averages the noise of a few nodes; momentum adds it up over many steps.
         noise /= batches.mean_size * np.sqrt(batches.nodes.count) * (1 - self._trainer.momentum)
         bound = steepest / (0.75 * self._trainer.stability_limit) + 2 * caution * noise

@@ -14,6 +14,7 @@ from ._base import diverged
 from ._curvature import Curvature
 from ._linear_problem import LinearProblem
 from ._loop import Trainer
+from ._losses import SQUARED_ERROR
 
 _STEPS_IN_FIRST_CYCLE, _STEPS_IN_LAST_CYCLE = 100, 1000
 _BLOW_UP = 10  # A cycle is given up when its loss is this many times what it started from.
@@ -33,15 +34,24 @@ def minimize(
 ) -> Solution:  # fmt: skip
     """Train from ``start``. ``step_size`` None is automatic; ``damping`` multiplies either."""
     team, steps_an_epoch = trainer.nodes.team, trainer.batches.n_steps
+    length = -(-_STEPS_IN_FIRST_CYCLE // steps_an_epoch)
+    has_cycles = trainer.schedule == "linear" and max_iter >= 5 * length
+    curvature.ignore_far_rows(has_cycles and problem.loss.kind < SQUARED_ERROR)
     problem.scaling, step = curvature.measure(start)
     first_step = step_size or step
     ratio, trust = damping * first_step / step, 1.0
     at_start = team.follow_first(curvature.objective(start))
     best, lowest = start, math.inf
     # A warm start may fit these rows so well that any step looks like harm.
-    ceiling_of_sample = (
-        3 * max(at_start, curvature.objective(problem.without_coefficients(start))) + 1e-20
+    without_fit = curvature.objective(problem.without_coefficients(start))
+    rounding = np.square(
+        10 * float(np.finfo(start.dtype).eps) * float(np.abs(start[-problem.n_outputs :]).max())
     )
+    ceiling_of_sample = 3 * max(at_start, without_fit) + rounding
+    if not math.isfinite(at_start):
+        team.refuse(
+            ValueError("The loss overflows before the first step. Scale y or the weights down.")
+        )
 
     def blew_up(parameters: ndarray) -> bool:
         return team.any(not curvature.objective(parameters) <= ceiling_of_sample)
@@ -56,7 +66,6 @@ def minimize(
             team.refuse(diverged(first_step))
         return Solution(new, first_step, has_settled())
 
-    length = -(-_STEPS_IN_FIRST_CYCLE // steps_an_epoch)
     while (left := max_iter - trainer.n_epochs) and not trainer.interrupted:
         # The last cycle does the real work, so take a shorter one only if it leaves enough.
         enough = (
@@ -68,7 +77,7 @@ def minimize(
             caution = (_STEPS_IN_FIRST_CYCLE / (n_epochs * steps_an_epoch)) ** 0.4
             problem.scaling, step = curvature.measure(best, np.clip(caution, 0.25, 1))
         # The first cycle has no ceiling: a sample may have missed the rows with most of the loss.
-        ceiling = _BLOW_UP * lowest + 1e-9 * at_start
+        ceiling = _BLOW_UP * lowest + 1e-9 * at_start + rounding + 1e-300
         new = trainer.run(problem, best, trust * ratio * step, n_epochs, ceiling=ceiling)
         if problem.l1 and curvature.preconditions:
             new = problem.sparsify(new, step)
@@ -80,13 +89,14 @@ def minimize(
         if best is start and trainer.n_epochs == max_iter:  # Spares a pass over the data.
             return Solution(new, first_step, converged=False)
 
+        curvature.ignore_far_rows(False)
         objective = team.follow_first(problem.objective(new))
         change, length = objective - lowest, 2 * length
         if change <= 0:
             best, lowest, trust = new, objective, min(1, trust * _RECOVERY)
         else:
             trust *= _RETREAT
-        if tol and abs(change) <= tol * max(lowest, 1e-6 * at_start):
+        if tol and abs(change) <= tol * max(lowest, 1e-6 * at_start) + rounding:
             return Solution(best, first_step, converged=True)
     return Solution(best, first_step, converged=False)
 

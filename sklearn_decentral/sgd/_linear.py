@@ -1,6 +1,7 @@
 """What the linear classifier and regressor share."""
 
 from abc import ABC, abstractmethod
+from functools import reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,14 +15,16 @@ from .._labels import column_names
 from ..distributed import Shard, Team, agree_on_data, unwrap
 from ._base import BaseDPSGD, is_auto
 from ._columns import Columns, for_kernels
-from ._curvature import Curvature
+from ._curvature import MOST_FOR_ALL_DIRECTIONS, Curvature
 from ._cycles import minimize
 from ._features import agree_on_features
 from ._linear_problem import LinearProblem
 from ._losses import Loss
+from ._outliers import find_far_rows
 from ._targets import read_targets
 
 _FLOATS = (np.float64, np.float32)
+_ROWS_AT_FULL_STEP = 100  # After these, partial_fit's step shrinks.
 _BYTES_A_FEATURE = 128  # For its statistics and its preconditioner.
 _SMALLEST_BATCH, _LARGEST_BATCH, _FEWEST_STEPS = 8, 128, 16
 
@@ -81,7 +84,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
                 targets, weights = read_targets(
                     y, sample_weight, matrix.shape[0], self._numeric_targets
                 )
-                columns = Columns.of(matrix, job.n_threads)
+                columns, far_rows = self._measure_columns(matrix, partial, job.n_threads)
             agree_on_data(team, [for_kernels(matrix), targets, weights], sharded)
             matrix, described = agree_on_features(matrix, column_names(unwrap(X)), team)
             columns = columns.pool(team) if sharded else columns
@@ -89,7 +92,9 @@ class LinearDPSGD(BaseDPSGD, ABC):
                 targets, weights, team, sharded, classes
             )
             n_seen = self._columns.n_rows if partial and continues else 0
-            damping = (columns.n_rows / (columns.n_rows + n_seen)) ** 0.5
+            damping = (
+                min(1, max(columns.n_rows, _ROWS_AT_FULL_STEP) / (columns.n_rows + n_seen)) ** 0.5
+            )
             columns = self._columns.merge(columns) if n_seen else columns
             described |= about_targets | {"_columns": columns}
 
@@ -112,7 +117,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
                 return described | {"coef_": coef, "intercept_": intercept}
 
             progress = self._watch(trainer, X, y, describe)
-            curvature = Curvature(problem, columns, trainer, self.precondition, partial)
+            curvature = Curvature(problem, columns, trainer, self.precondition, partial, far_rows)
             solution = minimize(
                 trainer, problem, curvature, start,
                 step_size=None if is_auto(self.step_size) else float(self.step_size),
@@ -140,6 +145,17 @@ class LinearDPSGD(BaseDPSGD, ABC):
         if must_match:
             validate_data(self, unwrap(X), reset=False, skip_check_array=True)
         return matrix
+
+    def _measure_columns(self, X: Any, partial: bool, n_threads: int) -> tuple[Columns, ndarray]:
+        """Describe the features, without the far rows that the preconditioner can treat singly."""
+        columns, far_rows = Columns.of(X, n_threads), np.empty(0, np.intp)
+        decorrelates = self.precondition and self.penalty in ("l2", None)
+        if decorrelates and not partial and X.shape[1] < MOST_FOR_ALL_DIRECTIONS:
+            far_rows = find_far_rows(X, columns)
+        if len(far_rows):
+            parts = np.split(X, np.column_stack([far_rows, far_rows + 1]).ravel())[::2]
+            columns = reduce(Columns.merge, (Columns.of(part, n_threads) for part in parts))
+        return columns, far_rows
 
     def _build_problem(
         self, job: Job, X: Any, sharded: bool, loss: Loss, n_outputs: int, columns: Columns

@@ -139,7 +139,8 @@ def test_a_callback_can_stop_the_fit():
 
 
 def test_ctrl_c_stops_the_fit_and_keeps_the_old_model(model):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     before, interrupt = rebuild(model), AtSweep(2, lambda: os.kill(os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        model.set_params(tol=0, max_iter=10**9).set_callbacks(interrupt).fit(DENSE[:9])
+        model.set_params(tol=0, max_iter=10**4).set_callbacks(interrupt).fit(DENSE[:9])
     np.testing.assert_array_equal(rebuild(model), before)

@@ -114,3 +114,36 @@ def test_partial_fit_approaches_the_optimum(n_batches, limit):
     for rows in np.array_split(np.random.default_rng(0).permutation(len(y)), n_batches) * 2:
         model.partial_fit(X[rows], y[rows], classes=[0, 1, 2])
     assert gap(model, X, y) < limit
+
+
+@pytest.mark.parametrize("estimator", [DPSGDClassifier, DPSGDRegressor])
+@pytest.mark.parametrize("flaw", ["scaled row", "code for missing", "heavy tails"])
+def test_outliers_in_the_features(estimator, flaw):
+    generator = np.random.default_rng(0)
+    X = (generator.standard_cauchy if flaw == "heavy tails" else generator.standard_normal)(
+        (4000, 10)
+    )
+    y = X @ generator.normal(size=10) + generator.logistic(size=len(X))
+    y = y > 0 if estimator is DPSGDClassifier else y
+    if flaw == "scaled row":
+        X[0] *= 1e4
+    if flaw == "code for missing":
+        X[0, 6] = 9999
+    assert gap(estimator(random_state=0).fit(X, y), X, y) < 0.01
+
+
+def test_partial_fit_learns_from_single_rows():
+    X, y = datasets.make_regression(500, 10, noise=10, random_state=0)
+    model = DPSGDRegressor(random_state=0)
+    for row in range(len(y)):
+        model.partial_fit(X[row : row + 1], y[row : row + 1])
+    assert model.score(X, y) > 0.95
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_constant_target_converges(dtype):
+    X = awkward_classes()[0].astype(dtype)
+    np.testing.assert_allclose(
+        DPSGDRegressor().fit(X, np.full(len(X), 0.1)).predict(X), 0.1, rtol=1e-4
+    )
