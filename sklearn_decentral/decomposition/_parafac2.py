@@ -42,6 +42,7 @@ from ._loop import Iterate
 from ._parafac2_als import Parafac2Solver
 from ._slices import Slices
 
+_MOST_SIGN_PATTERNS = 16
 _POWER_SWEEPS = {"orthogonal": 5, "random": 0}
 
 
@@ -147,7 +148,7 @@ class PARAFAC2(Decomposition):
         return solver.data.unscale(state[0])
 
     def reconstruct(self, X: Any) -> Any:
-        """Return the model of each slice, as a list of dense arrays."""
+        """Return the model of each slice, as dense arrays whose shared modes are in fit's order."""
         if is_empty_shard(X):
             return Shard([])
         slices = self._read_new_slices(X)[0]
@@ -252,7 +253,7 @@ class PARAFAC2(Decomposition):
             return None
         factors = [np.array(factor, np.float64) for factor in list_factors(self.init)]
         if [f.shape for f in factors] != shapes or not all(np.isfinite(f).all() for f in factors):
-            raise ValueError(f"init must hold finite factors of shapes {shapes}.")
+            raise ValueError(f"init must hold finite arrays like factors_, of shapes {shapes}.")
         weights: Any = (
             self.init[0] if isinstance(self.init, tuple) else getattr(self.init, "weights", None)
         )
@@ -282,13 +283,22 @@ class PARAFAC2(Decomposition):
         solver = Parafac2Solver(slices.as_data(Team(), self._count_threads()), slices.bounds)
         H = self.factors_[1].astype(np.float64) * (self.weights_ > 0)
         shared = [factor.astype(solver.data.dtype, copy=False) for factor in self.factors_[2:]]
-        typical = _typical(self.factors_[0] * (self.weights_ / (self.weights_[0] or 1)))
-        C = solver.solve_slices(typical, H, shared)
+        fitted = self.factors_[0] * (self.weights_ / (self.weights_[0] or 1))
+        C = solver.solve_slices(_typical(fitted) * _likely_signs(fitted), H, shared)
         return solver, [C * _signs_of_sums(C), H, *shared]
 
 
 def _typical(C: ndarray) -> ndarray:
     return np.abs(C).mean(axis=0, dtype=np.float64)
+
+
+def _likely_signs(C: ndarray) -> ndarray:
+    """List the commonest signs of the slices' weights, which alternation cannot flip."""
+    patterns, counts = np.unique(np.where(C < 0, -1, 1), axis=0, return_counts=True)
+    common = patterns[np.argsort(-counts, kind="stable")[:_MOST_SIGN_PATTERNS]]
+    if len(common) == 1:
+        return common
+    return np.vstack([common, common[0] * (1 - 2 * np.eye(C.shape[1]))])
 
 
 def _signs_of_sums(C: ndarray) -> ndarray:

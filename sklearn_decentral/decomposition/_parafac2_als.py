@@ -18,6 +18,7 @@ from ._data import Data
 from ._loop import Iterate
 
 _MOST_FOLD_IN_STEPS = 500
+_FLATTEST = {"float64": 2e-15, "float32": 1e-8}  # Ratios of squared singular values.
 
 
 class Parafac2Solver:
@@ -30,7 +31,7 @@ class Parafac2Solver:
         data, team = self.data, self.data.partition.team
         C, H, *shared = state
         Z = data.mttkrp([np.empty(0), *shared], 0)
-        grams_of_Z = segment_grams(Z, self.bounds, data.n_threads)
+        grams_of_Z = self._grams(Z)
         E = self._polar(grams_of_Z, C, H)
         projected = E.mT @ grams_of_Z  # P[k].T @ X[k] @ V
 
@@ -67,24 +68,37 @@ class Parafac2Solver:
             found.update(zip(which, left @ right, strict=True))
         return [found[k] for k in range(len(heights))]
 
-    def solve_slices(self, typical: ndarray, H: ndarray, shared: list[ndarray]) -> ndarray:
-        """Alternate between P and C, from ``typical`` weights, until each slice has settled."""
+    def solve_slices(self, guesses: ndarray, H: ndarray, shared: list[ndarray]) -> ndarray:
+        """Return each slice's best weights, trying every row of ``guesses`` as a start."""
         data = self.data
-        grams_of_Z = segment_grams(
-            data.mttkrp([np.empty(0), *shared], 0), self.bounds, data.n_threads
+        grams_of_Z = self._grams(data.mttkrp([np.empty(0), *shared], 0))
+        gram = math.prod((data.gram(f, mode) for mode, f in enumerate(shared, 1)), start=H.T @ H)
+        found = np.array(
+            [self._alternate(grams_of_Z, guess, H, self._invert(gram)) for guess in guesses]
         )
-        inverse = self._invert(H.T @ H, *(data.gram(f, mode) for mode, f in enumerate(shared, 1)))
-        C, moving = np.tile(typical, (len(grams_of_Z), 1)), np.arange(len(grams_of_Z))
-        precision = np.finfo(data.dtype).eps ** 0.6
+        explained = ((found @ gram) * found).sum(axis=2)
+        # The first of near ties, so that rounding does not choose.
+        best = (explained >= (1 - 1e-9) * explained.max(axis=0)).argmax(axis=0)
+        return found[best, np.arange(len(best))]
+
+    def _alternate(
+        self, grams_of_Z: ndarray, guess: ndarray, H: ndarray, inverse: ndarray
+    ) -> ndarray:
+        """Solve for P and for C in turn, until each slice has settled."""
+        C, moving = np.tile(guess, (len(grams_of_Z), 1)), np.arange(len(grams_of_Z))
+        precision = np.finfo(self.data.dtype).eps ** 0.6
         for _ in range(_MOST_FOLD_IN_STEPS):
             old, grams = C[moving], grams_of_Z[moving]
-            C[moving] = new = (
-                np.einsum("kir,ir->kr", self._polar(grams, old, H).mT @ grams, H) @ inverse
-            )
+            projected = self._polar(grams, old, H).mT @ grams
+            C[moving] = new = np.einsum("kir,ir->kr", projected, H) @ inverse
             moving = moving[np.abs(new - old).max(axis=1) > precision * np.abs(new).max(axis=1)]
             if len(moving) == 0:
                 break
         return C
+
+    def _grams(self, Z: ndarray) -> ndarray:
+        # In float32, squaring would lose every direction below a thousandth of the largest.
+        return segment_grams(Z.astype(np.float64, copy=False), self.bounds, self.data.n_threads)
 
     def _polar(self, grams_of_Z: ndarray, C: ndarray, H: ndarray) -> ndarray:
         """Return E such that Z[k] @ E[k] is the orthonormal factor of Z[k] @ diag(C[k]) @ H.T."""
@@ -93,7 +107,7 @@ class Parafac2Solver:
             mixing = C[part, :, None] * H.T
             values, vectors = np.linalg.eigh(mixing.mT @ grams_of_Z[part] @ mixing)
             # The directions that a short or flat slice lacks meet only zeros.
-            present = values > 8 * np.finfo(self.data.dtype).eps * np.abs(values[:, -1:])
+            present = values > _FLATTEST[self.data.dtype.name] * np.abs(values[:, -1:])
             scales = np.where(present, values, np.inf) ** -0.5
             return mixing @ (vectors * scales[:, None]) @ vectors.mT
 

@@ -1,5 +1,6 @@
 """PARAFAC2's input: slices of varying height, stacked along their first mode into one tensor."""
 
+from collections.abc import Iterator, ValuesView
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -36,6 +37,8 @@ class Slices:
         """Stack a list of slices, or cut a tensor along its first mode."""
         if isinstance(X, list | tuple) or getattr(X, "dtype", None) == np.dtype(object):
             return cls._from_list(list(X))
+        if isinstance(X, dict | Iterator | ValuesView):
+            raise TypeError(f"X must be a list of slices, got {type(X).__name__}.")
         X = as_tensor(X)
         if X.ndim < 3:
             raise ValueError(

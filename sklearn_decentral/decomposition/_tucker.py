@@ -1,6 +1,7 @@
 """The Tucker estimator."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 import scipy.sparse
 from numpy import ndarray
 from sklearn.callback import with_callbacks
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_integer, check_memory, check_option, check_real
@@ -15,14 +17,15 @@ from .._threads import single_threaded_blas
 from ..backends import Backend
 from ..distributed import is_empty_shard, keeps_shards
 from ..tensor._convert import Tensor
-from ..tensor._dense_block import DenseBlock, multiply_mode
+from ..tensor._dense_block import multiply_mode
 from ._base import Attributes, share_explained
 from ._data import Data
 from ._hooi import Factors, OrthogonalIteration, Ranks, check_size, sum_of_squares, truncate, unfold
-from ._kruskal import CANCELLATION, peak_signs
+from ._kruskal import peak_signs
 from ._loop import Iterate
 from ._single_tensor import SingleTensorModel
 from ._source import local_data
+from ._tucker_error import expand, true_error
 from ._tucker_start import (
     check_factors,
     given_start,
@@ -33,7 +36,6 @@ from ._tucker_start import (
 )
 
 _STARTS = {"hosvd": hosvd_start, "random": random_start}
-_CELLS_AT_ONCE = 1 << 18
 
 
 @keeps_shards
@@ -133,6 +135,9 @@ class TuckerDecomposition(SingleTensorModel):
                 team, X, y, solver.sweep, [start], lambda it: described | _describe(solver, it)
             )
         self._warn_unless_converged(run)
+        if self.max_error and self.relative_error_ > self.max_error:
+            message = f"Rounding keeps the error at {self.relative_error_:.3g}, above max_error."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     def transform(self, X: Any) -> ndarray:
@@ -152,7 +157,7 @@ class TuckerDecomposition(SingleTensorModel):
         if (slices := self._unit_slices()) is not None:
             cores = loadings @ slices.astype(loadings.dtype)
         cores = cores.reshape(len(cores), *self.core_.shape[1:])
-        return self._as_samples(_expand(cores, self._shared_factors(cores.dtype)), len(cores), X)
+        return self._as_samples(expand(cores, self._shared_factors(cores.dtype)), len(cores), X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the share of the samples' sum of squares that the model explains."""
@@ -256,9 +261,8 @@ def _describe(solver: OrthogonalIteration, iterate: Iterate) -> Attributes:
         if factor is not None:
             signs = peak_signs(factor).astype(data.dtype)
             core, factors[mode] = multiply_mode(core, np.diag(signs), mode), factor * signs
-    error = iterate.error
-    if data.dtype != np.float64 or error**2 < CANCELLATION:
-        error = data.relative_error(_squared_distance(solver, core, factors))
+    held = [f if f is None else f[partition.rows(mode)] for mode, f in enumerate(factors)]
+    error = true_error(solver, core, held, iterate.error)
     with partition.team.together():
         core = np.ascontiguousarray(data.unscale(core))
     pairs = zip(factors, partition.shape, strict=True)
@@ -267,31 +271,3 @@ def _describe(solver: OrthogonalIteration, iterate: Iterate) -> Attributes:
         for f, n in pairs
     ]
     return {"core_": core, "factors_": factors, "relative_error_": error}
-
-
-def _squared_distance(solver: OrthogonalIteration, core: ndarray, factors: Factors) -> float:
-    """Return |X - model|² in float64, without trusting the factors to be orthonormal."""
-    data, partition, core = solver.data, solver.data.partition, core.astype(np.float64)
-    factors = [f if f is None else f.astype(np.float64) for f in factors]
-    held = [f if f is None else f[partition.rows(mode)] for mode, f in enumerate(factors)]
-    if not isinstance(data.block, DenseBlock):
-        squared = _expand(core, [f if f is None else f.T @ f for f in factors])
-        return data.sum_of_squares + float(np.vdot(core, squared - 2 * solver.project(held)))
-    X, total = data.block.values, 0.0
-    step = max(1, _CELLS_AT_ONCE // math.prod(X.shape[1:]))
-    for start in range(0, len(X), step):
-        rows = slice(start, start + step)
-        cores = (
-            core[partition.own][rows]
-            if held[0] is None
-            else multiply_mode(core, held[0][rows].T, 0)
-        )
-        total += sum_of_squares(_expand(cores, [None, *held[1:]]) - X[rows])
-    return float(partition.team.sum(np.array([total]))[0])
-
-
-def _expand(core: ndarray, factors: Factors) -> ndarray:
-    for mode, factor in enumerate(factors):
-        if factor is not None:
-            core = multiply_mode(core, factor.T, mode)
-    return core

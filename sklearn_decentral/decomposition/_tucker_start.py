@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from ..tensor._dense_block import DenseBlock
 from ._cp_start import list_factors
 from ._hooi import Factors, OrthogonalIteration, Ranks, check_size, truncate
 from ._loop import Iterate
+from ._tucker_error import true_error
 
 _FIRST_RANK = 4
 
@@ -50,15 +52,14 @@ def start_for_error(
         with data.partition.team.together():
             check_size(shape, ranks, not isinstance(data.block, DenseBlock))
         sketch = _sketch(solver, ranks, generator)
+        error = true_error(solver, sketch.derived, sketch.state, sketch.error)
         # A mode needs no more directions than the others have between them.
-        if sketch.error <= max_error or limit >= min(
-            max(shape), np.prod(sorted(shape)[:-1], dtype=float)
-        ):
+        if error <= max_error or limit >= min(max(shape), np.prod(sorted(shape)[:-1], dtype=float)):
             break
         limit *= 2
     core, factors = truncate(sketch.derived, sketch.state, ranks)
     energy = np.square(core, dtype=np.float64)
-    spare = (max_error**2 - sketch.error**2) * data.sum_of_squares
+    spare = (max_error**2 - error**2) * data.sum_of_squares
     while modes := [m for m, n in enumerate(energy.shape) if n > 1 and not whole[m]]:
         cost, mode = min((energy.take(-1, m).sum(), m) for m in modes)
         if cost > spare:
@@ -82,7 +83,8 @@ def check_factors(init: Any, shape: tuple[int, ...], ranks: Ranks) -> Factors:
         if rank is None:
             factors[mode] = None
             continue
-        factor = np.asarray(factors[mode], np.float64) if mode else np.zeros((length, rank))
+        given = factors[mode].toarray() if issparse(factors[mode]) else factors[mode]
+        factor = np.asarray(given, np.float64) if mode else np.zeros((length, rank))
         if factor.shape != (length, rank) or not np.isfinite(factor).all():
             raise ValueError(
                 f"init needs a finite factor of shape {(length, rank)} for mode {mode}, "

@@ -118,6 +118,12 @@ def test_degenerate_data_gives_a_true_error(form, slices, rank):
         np.testing.assert_allclose(P.T @ P, np.eye(rank), atol=1e-5)
 
 
+def test_transform_finds_weights_of_mixed_sign():
+    C, H, V = factors = random_factors((15, 3, 12), 3)
+    slices = [np.linalg.qr(random_dense((8 + k, 3)))[0] @ H * c @ V.T for k, c in enumerate(C)]
+    assert fit(slices, init=factors).score(slices) == pytest.approx(1)
+
+
 def test_zeros_and_slices_without_rows():
     assert fit([np.zeros((3, 4))] * 2).relative_error_ == 0
     model = fit([*planted()[0], np.empty((0, 12))])
@@ -159,8 +165,11 @@ def test_bad_data(X, message):
         fit(X)
 
 
-def test_bike_sharing(data_folder):
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_bike_sharing(data_folder, dtype):
     slices = [
-        X for X in np.load(data_folder / "tensors" / "bike_sharing.npz").values() if X.ndim == 2
+        X.astype(dtype)
+        for X in np.load(data_folder / "tensors" / "bike_sharing.npz").values()
+        if X.ndim == 2
     ]
     assert 1 - PARAFAC2(4, random_state=0).fit(slices).relative_error_ ** 2 >= 0.68125

@@ -89,6 +89,14 @@ def test_max_error_is_met(max_error):
     assert true_error(fit(X, max_error=max_error), X) <= max_error + 1e-12
 
 
+@pytest.mark.parametrize(("dtype", "max_error"), [(np.float64, 1e-9), (np.float32, 3e-4)])
+def test_max_error_near_rounding(dtype, max_error):
+    X = (1 / (3 + np.indices((30, 30, 30)).sum(axis=0))).astype(dtype)
+    model = fit(X, max_error=max_error, random_state=1)
+    assert true_error(model, X) <= max_error
+    assert max(model.core_.shape) < 16
+
+
 @pytest.mark.parametrize("ranks", [(3, 4, 2), (None, 4, 2)])
 def test_transform_is_a_projection(ranks):
     X = planted((20, 8, 7), (4, 4, 3), noise=0.1)
