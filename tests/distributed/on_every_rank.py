@@ -22,7 +22,7 @@ from sklearn_decentral.backends.testing import check_backend
 
 from ..callbacks import AtSweep
 from ..decomposition import on_every_rank as decompositions
-from ..sgd import linear_on_every_rank
+from ..sgd import linear_on_every_rank as linear
 from ..sgd.keras_on_every_rank import keras_gives_the_serial_model
 from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
 from ..test_examples import run_example, write_events
@@ -117,8 +117,6 @@ def one_ranks_callback_stops_all(backend):
 
 
 def errors_reach_every_rank_and_leave_the_backend_usable(backend):
-    if backend.size == 1:
-        return
     odd, own = backend.rank == 1, DENSE[backend.rank :: backend.size]
 
     def spoiled(value):
@@ -154,14 +152,7 @@ def the_events_example_prints_the_same(backend):
         assert printed == (run_example(*arguments) if backend.rank == 0 else "")
 
 
-def keras_works_too(backend):
-    if backend.size == 2:  # Tracing networks is slow.
-        keras_gives_the_serial_model(backend)
-
-
 def joblib_workers_are_refused(backend):
-    if backend.size == 1:
-        return
     # Worker processes are slow to start, and the refusal comes before any library is involved.
     for pool in (
         ["threading", "loky"] if sys.argv[1] == "mpi" and backend.size == 2 else ["threading"]
@@ -171,8 +162,6 @@ def joblib_workers_are_refused(backend):
 
 
 def many_rounds_leak_nothing(backend):
-    if backend.size != 2:
-        return
     process, message = psutil.Process(), np.ones(1000)
 
     def run(n_rounds):
@@ -189,27 +178,44 @@ def many_rounds_leak_nothing(backend):
     assert after[2] - before[2] < 10_000 * message.nbytes / 10
 
 
-CHECKS = [
+# A message takes milliseconds over TensorFlow, so not every job runs every check.
+IN_EVERY_JOB = [
     check_backend,
     whole_data_gives_the_serial_model,
     dense_shards_give_the_serial_model,
     sparse_shards_give_the_serial_model,
+    linear.whole_data_gives_the_serial_coefficients,
+    the_events_example_prints_the_same,
+]
+ON_EVERY_BACKEND = [
     labels_of_shards_are_united,
-    large_ids_stay_distinct,
     an_unseeded_fit_is_the_same_on_all_ranks,
     searches_and_pipelines_work,
     one_ranks_callback_stops_all,
     errors_reach_every_rank_and_leave_the_backend_usable,
-    the_events_example_prints_the_same,
     *decompositions.CHECKS,
-    *linear_on_every_rank.CHECKS,
-    keras_works_too,
-    many_rounds_leak_nothing,
     joblib_workers_are_refused,
 ]
+OVER_MPI = [
+    large_ids_stay_distinct,
+    linear.shards_minimize_the_pooled_objective,
+    linear.a_sharded_pipeline_works,
+    linear.errors_in_training_reach_every_rank,
+]
+
+
+def choose_checks(name, size):
+    checks = list(IN_EVERY_JOB)
+    if size == 2:
+        checks += [*ON_EVERY_BACKEND, many_rounds_leak_nothing]
+        checks += [] if name == "mpi" else [keras_gives_the_serial_model]
+    if name == "mpi" and size == 3:  # With an empty shard.
+        checks += ON_EVERY_BACKEND + OVER_MPI
+    return checks
+
 
 if __name__ == "__main__":
     backend = get_backend(sys.argv[1]).set_params(timeout=120)
-    for check in CHECKS:
+    for check in choose_checks(sys.argv[1], backend.size):
         check(backend)
     print(f"passed on rank {backend.rank} of {backend.size}")

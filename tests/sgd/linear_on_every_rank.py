@@ -60,8 +60,6 @@ def a_sharded_pipeline_works(backend):
 
 
 def errors_in_training_reach_every_rank(backend):
-    if backend.size == 1:
-        return
     odd, own, y = (
         backend.rank == 1,
         X[backend.rank :: backend.size],
@@ -78,11 +76,3 @@ def errors_in_training_reach_every_rank(backend):
     ]:
         with pytest.raises(ValueError, match=message):
             DPSGDClassifier(backend=backend, max_iter=2, **settings).fit(Shard(rows), targets)
-
-
-CHECKS = [
-    whole_data_gives_the_serial_coefficients,
-    shards_minimize_the_pooled_objective,
-    a_sharded_pipeline_works,
-    errors_in_training_reach_every_rank,
-]
