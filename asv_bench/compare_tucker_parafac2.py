@@ -27,7 +27,7 @@ def parafac2_sweeps(X, n_sweeps, n_threads=1):
 def tucker():
     for name in ("G1", "G2", "Enron-shaped"):
         X = SparseTensor(*sparse_problem(name))
-        runs = [(partial(tucker_sweeps, X, n_threads=n), 10) for n in (1, 2)]
+        runs = [(partial(tucker_sweeps, X, n_threads=n), 30) for n in (1, 2)]
         one, two, genten = seconds_per_sweep(
             *runs, (partial(genten_sweeps, to_genten(X), 16), 4), repeats=3
         )

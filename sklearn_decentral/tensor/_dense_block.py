@@ -37,6 +37,10 @@ class DenseBlock(Block):
         rank = factors[mode - 1].shape[1]
         if self.values.size == 0:
             return np.zeros((self.shape[mode], rank), factors[mode - 1].dtype)
+        if len(factors) == 2 and mode == 0:  # A plain product, with nothing to reuse.
+            return multiply(
+                self.values.astype(factors[1].dtype, copy=False), factors[1], self._n_threads
+            )
         reusable = [m != mode and factors[m] is old for m, old in self._contracted.items()]
         if not reusable or not all(reusable):
             self._contract(factors, _modes_to_contract(self.shape, mode))
