@@ -80,7 +80,8 @@ def minimize(
         ceiling = _BLOW_UP * lowest + 1e-9 * at_start + rounding + 1e-300
         new = trainer.run(problem, best, trust * ratio * step, n_epochs, ceiling=ceiling)
         if problem.l1 and curvature.preconditions:
-            new = problem.sparsify(new, step)
+            for _ in range(1 + n_epochs // 4):  # Each costs about an epoch.
+                new = problem.sparsify(new, step)
         if blew_up(new):
             if best is start and (step_size or trainer.n_epochs == max_iter):
                 team.refuse(diverged(first_step))

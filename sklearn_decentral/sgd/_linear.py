@@ -26,7 +26,7 @@ from ._targets import read_targets
 _FLOATS = (np.float64, np.float32)
 _ROWS_AT_FULL_STEP = 100  # After these, partial_fit's step shrinks.
 _BYTES_A_FEATURE = 128  # For its statistics and its preconditioner.
-_SMALLEST_BATCH, _LARGEST_BATCH, _FEWEST_STEPS = 8, 128, 16
+_SMALLEST_BATCH, _LARGEST_BATCH, _FEWEST_STEPS = 16, 128, 16
 
 
 class LinearDPSGD(BaseDPSGD, ABC):
