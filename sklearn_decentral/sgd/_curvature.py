@@ -25,6 +25,7 @@ class Curvature:
     """Holds the sample. With shards each rank has a part of it, and only sums travel.
 
     The sample holds all far rows, after the others. ``columns`` describes the others.
+    Rows that are ``left_out`` of training are not in it.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Curvature:
         preconditions: bool,
         more_to_come: bool,
         far_rows: ndarray,
+        left_out: ndarray,
     ) -> None:
         self._problem, self._columns, self._trainer = problem, columns, trainer
         self.preconditions = preconditions
@@ -42,7 +44,7 @@ class Curvature:
         generator, n_local = np.random.default_rng([batches.seed, 2**31]), batches.n_local_rows
         n_taken = min(n_local, -(-_SAMPLE_SIZE * n_local // batches.n_rows))
         self.rows = np.sort(generator.choice(n_local, n_taken, replace=False))
-        self.rows = np.setdiff1d(self.rows, far_rows)
+        self.rows = np.setdiff1d(self.rows, np.append(far_rows, left_out))
         self.size, n_far = batches.pool(np.array([len(self.rows), len(far_rows)])).tolist()
         self._is_everything = self.size + n_far == batches.n_rows and not more_to_come
         self._has_far_rows, self._far_rows, self._loss = n_far > 0, far_rows, problem.loss
@@ -94,12 +96,7 @@ class Curvature:
 
     def ignore_far_rows(self, ignore: bool) -> None:
         """Give them no weight for now: until it is classified, a far row freezes its direction."""
-        loss = self._loss
-        if ignore and len(self._far_rows):
-            weights = loss.weights.copy() if len(loss.weights) else np.ones(len(loss.targets))
-            weights[self._far_rows] = 0
-            loss = loss._replace(weights=weights)
-        self._problem.loss = loss
+        self._problem.loss = self._loss.without(self._far_rows) if ignore else self._loss
 
     def _times(self, theta: ndarray) -> ndarray:
         return self._X @ theta[:-1] + (theta[-1] - self._centre @ theta[:-1])

@@ -16,11 +16,12 @@ from ..distributed import Shard, Team, agree_on_data, unwrap
 from ._base import BaseDPSGD, is_auto
 from ._columns import Columns, for_kernels
 from ._curvature import MOST_FOR_ALL_DIRECTIONS, Curvature
-from ._cycles import minimize
+from ._cycles import Solution, minimize
 from ._features import agree_on_features
 from ._linear_problem import LinearProblem
 from ._losses import Loss
-from ._outliers import find_far_rows
+from ._newton import Newton
+from ._outliers import EXTREME, FAR, farthest, measure_distances
 from ._targets import read_targets
 
 _FLOATS = (np.float64, np.float32)
@@ -84,7 +85,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
                 targets, weights = read_targets(
                     y, sample_weight, matrix.shape[0], self._numeric_targets
                 )
-                columns, far_rows = self._measure_columns(matrix, partial, job.n_threads)
+                columns, far_rows, distances = self._measure_columns(matrix, partial, job.n_threads)
             agree_on_data(team, [for_kernels(matrix), targets, weights], sharded)
             matrix, described = agree_on_features(matrix, column_names(unwrap(X)), team)
             columns = columns.pool(team) if sharded else columns
@@ -117,12 +118,23 @@ class LinearDPSGD(BaseDPSGD, ABC):
                 return described | {"coef_": coef, "intercept_": intercept}
 
             progress = self._watch(trainer, X, y, describe)
-            curvature = Curvature(problem, columns, trainer, self.precondition, partial, far_rows)
+            left_out = np.flatnonzero(distances)
+            distance = float(trainer.batches.pool(np.array([distances.max(initial=0)]))[0])
+            problem.loss = loss.without(left_out)
+            curvature = Curvature(
+                problem, columns, trainer, self.precondition, partial, far_rows, left_out
+            )
             solution = minimize(
                 trainer, problem, curvature, start,
                 step_size=None if is_auto(self.step_size) else float(self.step_size),
                 damping=damping, max_iter=1 if partial else self.max_iter, tol=self.tol or 0,
             )  # fmt: skip
+            if distance:
+                problem.loss = loss
+                newton = Newton(problem, columns, solution.parameters, distance)
+                parameters, converged = newton.minimize(self.max_iter)
+                parameters = team.backend.broadcast(parameters)  # CPU types may round differently.
+                solution = Solution(parameters, solution.first_step, not team.any(not converged))
             self._store(
                 describe(solution.parameters)
                 | self._describe_training(trainer)
@@ -146,16 +158,30 @@ class LinearDPSGD(BaseDPSGD, ABC):
             validate_data(self, unwrap(X), reset=False, skip_check_array=True)
         return matrix
 
-    def _measure_columns(self, X: Any, partial: bool, n_threads: int) -> tuple[Columns, ndarray]:
-        """Describe the features, without the far rows that the preconditioner can treat singly."""
+    def _measure_columns(
+        self, X: Any, partial: bool, n_threads: int
+    ) -> tuple[Columns, ndarray, ndarray]:
+        """Describe the features without their outliers.
+
+        Also returns the far rows that the preconditioner treats singly, and each row's distance
+        if it is left to Newton's method, or else 0.
+        """
         columns, far_rows = Columns.of(X, n_threads), np.empty(0, np.intp)
-        decorrelates = self.precondition and self.penalty in ("l2", None)
-        if decorrelates and not partial and X.shape[1] < MOST_FOR_ALL_DIRECTIONS:
-            far_rows = find_far_rows(X, columns)
+        if partial or not self.precondition:
+            return columns, far_rows, np.zeros(X.shape[0])
+        distances = measure_distances(X, columns)
+        is_extreme = distances.max(initial=0) > EXTREME and self.schedule == "linear"
+        if is_extreme:
+            # If most rows are far, the nodes need them to learn from.
+            usual = distances <= max(FAR, float(np.median(distances)))
+            return Columns.of(X[usual], n_threads), far_rows, distances * ~usual
+        decorrelates = isinstance(X, ndarray) and X.shape[1] < MOST_FOR_ALL_DIRECTIONS
+        if decorrelates and self.penalty in ("l2", None):
+            far_rows = farthest(distances)
         if len(far_rows):
             parts = np.split(X, np.column_stack([far_rows, far_rows + 1]).ravel())[::2]
             columns = reduce(Columns.merge, (Columns.of(part, n_threads) for part in parts))
-        return columns, far_rows
+        return columns, far_rows, np.zeros(X.shape[0])
 
     def _build_problem(
         self, job: Job, X: Any, sharded: bool, loss: Loss, n_outputs: int, columns: Columns

@@ -26,6 +26,14 @@ class Loss(NamedTuple):
     targets: ndarray
     weights: ndarray  # Empty if all are 1.
 
+    def without(self, rows: ndarray) -> "Loss":
+        """Give some rows no weight."""
+        if not len(rows):
+            return self
+        weights = self.weights.copy() if len(self.weights) else np.ones(len(self.targets))
+        weights[rows] = 0
+        return self._replace(weights=weights)
+
 
 @kernel
 def differentiate(loss: Loss, rows: ndarray, scores: ndarray) -> float:

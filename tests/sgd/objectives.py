@@ -83,3 +83,17 @@ def awkward_values(n_rows=1500, seed=0):
     X, y = awkward_classes(n_rows, seed=seed)
     noise = np.random.default_rng(seed).standard_t(3, n_rows)
     return X, 1000 + 50 * (y + X[:, 2] / X[:, 2].std() + noise)
+
+
+def with_extremes(flaw, size, n_features=20):
+    """Mostly zeros, with 5 rows, 8 cells or a 20th of a feature spoilt after y was drawn."""
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(1000, n_features)) * (generator.random((1000, n_features)) < 0.4)
+    y = X[:, :10] @ generator.normal(size=10) + generator.logistic(size=len(X))
+    if flaw == "rows":
+        X[:5] *= size
+    elif flaw == "cells":
+        X[np.arange(8), generator.integers(6, size=8)] = size
+    else:
+        X[::20, 2] = size
+    return X, y

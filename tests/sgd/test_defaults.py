@@ -1,17 +1,20 @@
 """Default fits end within 1% of the optimal objective."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn import datasets
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import ElasticNet, LogisticRegression
+from sklearn.linear_model import ElasticNet, LassoLars, LogisticRegression, Ridge
 from sklearn.utils.class_weight import compute_sample_weight
 
 from sklearn_decentral import DPSGDClassifier, DPSGDRegressor
 
-from .objectives import awkward_classes, awkward_values, gap, objective
+from .objectives import awkward_classes, awkward_values, gap, objective, with_extremes
 
 forms = pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array], ids=["dense", "csr"])
 
@@ -45,9 +48,7 @@ def test_unscaled_real_data(name, dtype):
 
 def assert_near_logistic_regression(model, X, y, solver):
     best = LogisticRegression(C=1 / (model.alpha * len(y)), solver=solver, tol=1e-7).fit(X, y)
-    ours = objective(model, X, y)
-    model.coef_, model.intercept_ = best.coef_, best.intercept_
-    assert ours < 1.01 * objective(model, X, y)
+    assert_near(model, best, X, y)
 
 
 def test_adult(data_folder):
@@ -92,9 +93,7 @@ def test_sparse_penalties(form, penalty, l1_ratio):
     )
     best = ElasticNet(3, l1_ratio=l1_ratio, tol=1e-10).fit(X, y)
     assert np.count_nonzero((model.coef_ == 0) != (best.coef_ == 0)) <= 2 < np.sum(best.coef_ == 0)
-    ours = objective(model, X, y)
-    model.coef_, model.intercept_ = best.coef_, best.intercept_
-    assert ours < 1.01 * objective(model, X, y)
+    assert_near(model, best, X, y)
 
 
 def test_weights():
@@ -130,6 +129,85 @@ def test_outliers_in_the_features(estimator, flaw):
     if flaw == "code for missing":
         X[0, 6] = 9999
     assert gap(estimator(random_state=0).fit(X, y), X, y) < 0.01
+
+
+extremes = pytest.mark.parametrize(
+    ("flaw", "size"), [("rows", 1e3), ("rows", 1e6), ("cells", 1e3), ("cells", 1e6), ("code", 1e5)]
+)
+layouts = pytest.mark.parametrize(
+    ("form", "n_features"), [(scipy.sparse.csr_array, 20), (np.asarray, 20), (np.asarray, 260)]
+)
+
+
+def fit_quietly(model, X, y):
+    with warnings.catch_warnings(action="error"):
+        return model.set_params(random_state=0, n_threads=1).fit(X, y)
+
+
+def assert_near(model, best, X, y):
+    ours = objective(model, X, y)
+    model.coef_, model.intercept_ = best.coef_, best.intercept_
+    assert ours < 1.01 * objective(model, X, y)
+
+
+@extremes
+@layouts
+def test_extreme_outliers_against_ridge(form, n_features, flaw, size):
+    X, y = with_extremes(flaw, size, n_features)
+    model = fit_quietly(DPSGDRegressor(), form(X), y)
+    assert_near(model, Ridge(model.alpha * len(y), solver="svd").fit(X, y), X, y)
+
+
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning", "ignore:Line search of Newton")
+@extremes
+@pytest.mark.parametrize(
+    ("form", "n_features", "cuts"),
+    [(scipy.sparse.csr_array, 20, [0]), (np.asarray, 20, [-1, 1]), (np.asarray, 260, [0])],
+)
+def test_extreme_outliers_against_logistic_regression(form, n_features, cuts, flaw, size):
+    X, y = with_extremes(flaw, size, n_features)
+    y = np.digitize(y, cuts)
+    model = fit_quietly(DPSGDClassifier(alpha=1e-3), form(X), y)
+    best = LogisticRegression(C=1e3 / len(y), solver="newton-cholesky", tol=1e-10)
+    assert_near(model, best.fit(X, y), X, y)
+
+
+@extremes
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_extreme_outliers_against_lasso(l1_ratio, flaw, size):
+    X, y = with_extremes(flaw, size)
+    model = DPSGDRegressor(penalty="elasticnet", l1_ratio=l1_ratio, alpha=0.05, fit_intercept=False)
+    fit_quietly(model, X, y)
+    # Coordinate descent stalls here too. LARS is exact, and takes the L2 part as extra rows.
+    rows = np.vstack([X, np.sqrt(0.05 * (1 - l1_ratio) * len(y)) * np.eye(20)])
+    best = LassoLars(0.05 * l1_ratio * len(y) / len(rows), fit_intercept=False, eps=1e-20)
+    best.fit(rows, np.append(y, np.zeros(20)))
+    assert np.sum(model.coef_ == 0) >= np.sum(best.coef_ == 0) - 2
+    assert_near(model, best, X, y)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "huber"])
+def test_extreme_outliers_with_other_losses_and_weights(loss):
+    X, y = with_extremes("cells", 1e3)
+    model, y = (DPSGDRegressor(loss), y) if loss == "huber" else (DPSGDClassifier(loss), y > 0)
+    weights = np.random.default_rng(0).exponential(size=len(y))
+    model.set_params(random_state=0).fit(scipy.sparse.csr_array(X, dtype=np.float32), y, weights)
+    assert model.coef_.dtype == np.float32
+    assert gap(model, X, y, weights) < 0.01
+
+
+@forms
+def test_a_feature_that_only_extreme_outliers_have(form):
+    X, y = with_extremes("rows", 1e5)
+    X = np.column_stack([X, np.arange(len(X)) == 0])
+    model = fit_quietly(DPSGDRegressor(penalty=None, fit_intercept=False), form(X), y)
+    assert np.sum((model.predict(X) - y) ** 2) < 1.01 * np.linalg.lstsq(X, y, rcond=None)[1]
+
+
+def test_extreme_outliers_warn_until_they_are_fitted():
+    X, y = with_extremes("rows", 1e6)
+    with pytest.warns(ConvergenceWarning):
+        DPSGDClassifier(max_iter=3, random_state=0).fit(X, y > 0)
 
 
 def test_partial_fit_learns_from_single_rows():
