@@ -1,12 +1,14 @@
 """Fast scikit-learn estimators that give the same model on a laptop and on a cluster."""
 
-from .decomposition import PARAFAC2, CPDecomposition, TuckerDecomposition
+from .decomposition import DEDICOM, PARAFAC2, CPDecomposition, TuckerDecomposition
 from .distributed import Shard
+from .embedding import WordRankEmbedding
 from .sgd import DPSGDClassifier, DPSGDKerasClassifier, DPSGDRegressor
 from .tensor import SparseTensor
 
 __version__ = "0.1.0"
 __all__ = [
+    "DEDICOM",
     "PARAFAC2",
     "CPDecomposition",
     "DPSGDClassifier",
@@ -15,4 +17,5 @@ __all__ = [
     "Shard",
     "SparseTensor",
     "TuckerDecomposition",
+    "WordRankEmbedding",
 ]

@@ -11,6 +11,11 @@ from pathlib import Path
 import numpy as np
 
 
+def is_auto(value: object) -> bool:
+    """Tell "auto" from a value of any type."""
+    return isinstance(value, str) and value == "auto"
+
+
 def check_integer(name: str, value: object, minimum: int = 1) -> None:
     """Refuse anything but a whole number of at least ``minimum``."""
     message = f"{name} must be an integer of at least {minimum}, got {value!r}."

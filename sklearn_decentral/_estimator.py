@@ -1,9 +1,13 @@
 """What every estimator's ``fit`` does around its solver: ranks, threads, seed and progress."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +19,7 @@ from sklearn.utils import check_random_state
 from ._checks import check_flag, check_integer
 from ._threads import count_threads, single_threaded_blas
 from .backends import Backend, detect_launch, get_backend
-from .distributed import Shard, Team, agree_on_parameters
+from .distributed import Checkpoint, Shard, Team, agree_on_parameters, fingerprint, model_parameters
 
 
 @dataclass(frozen=True)
@@ -24,22 +28,41 @@ class Job:
 
     team: Team
     n_threads: int
-    seed: int
+    checkpoint: Checkpoint
+
+    @property
+    def seed(self) -> int:
+        """The same on every rank. Resuming from a checkpoint brings back that fit's."""
+        return self.checkpoint.seed
+
+    @cached_property
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
 
 
 class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
     """Base of the estimators that take ``backend``."""
 
     backend: str | Backend
+    checkpoint: str | PathLike[str] | None
     max_iter: int
     n_threads: int | None
     random_state: int | np.random.RandomState | None
     verbose: int
     warm_start: bool
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A model saved by an earlier release lacks the parameters that were added since.
+        parameters = inspect.signature(type(self)).parameters.values()
+        super().__setstate__(
+            {p.name: p.default for p in parameters if p.default is not p.empty} | state
+        )
+
     def _check_parameters(self) -> None:
         check_integer("max_iter", self.max_iter)
         check_flag("warm_start", self.warm_start)
+        if not isinstance(self.checkpoint, str | PathLike | None) or self.checkpoint == "":
+            raise TypeError(f"checkpoint must name a directory, got {self.checkpoint!r}.")
         if not isinstance(self.verbose, bool):
             check_integer("verbose", self.verbose, minimum=0)
 
@@ -61,10 +84,21 @@ class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
             with team.together():
                 self._check_parameters()
                 n_threads, seed = self._count_threads(), self._draw_seed()
-            agree_on_parameters(
-                team, self, **state, **{"isinstance(X, Shard)": isinstance(X, Shard)}
-            )
-            yield Job(team, n_threads, team.share(seed)[0])
+            state["isinstance(X, Shard)"] = isinstance(X, Shard)
+            state["checkpoint is None"] = self.checkpoint is None
+            agree_on_parameters(team, self, **state)
+            yield Job(team, n_threads, Checkpoint(team, team.share(seed)[0]))
+
+    def _open_checkpoint(self, job: Job, X: Any, contents: Any, start: Any) -> None:
+        """Name this fit by its parameters, the ``contents`` of X and any ``start`` it is given."""
+        if self.checkpoint is None:
+            return
+        team, sharded, is_seeded = job.team, isinstance(X, Shard), self.random_state is not None
+        prints = team.share(fingerprint(contents) if sharded or team.rank == 0 else None)
+        parameters = model_parameters(self) | {"random_state": job.seed if is_seeded else None}
+        digest = fingerprint([parameters, prints if sharded else prints[:1], start])
+        directory = Path(self.checkpoint).expanduser().absolute()
+        job.checkpoint.open(directory, f"{type(self).__name__}-{digest[:32]}", is_seeded)
 
     def _store(self, attributes: dict[str, Any]) -> None:
         """Replace the fitted model at once, so that a failed fit leaves the old one whole."""

@@ -61,3 +61,17 @@ def _invert_in_place(gram: np.ndarray, cutoff: float) -> bool:
     for k in range(size):
         trace += gram[k, k] * squared_lengths[k]
     return trace * cutoff < 1
+
+
+def nonnegative_basis(orthonormal: np.ndarray) -> np.ndarray:
+    """Turn the columns so that each is 1 at one extreme row and 0 at the others' rows, and clip.
+
+    If every part of a nonnegative basis has a row to itself, this is that basis (Gillis and
+    Vavasis, 2014). It depends only on the columns' span.
+    """
+    remainder, rows = orthonormal.astype(np.float64), []
+    for _ in range(orthonormal.shape[1]):
+        squares = np.einsum("ij,ij->i", remainder, remainder)
+        rows.append(row := np.argmax(squares >= (1 - 1e-9) * squares.max()))
+        remainder -= np.outer(remainder @ remainder[row], remainder[row] / (squares[row] or 1))
+    return np.maximum(orthonormal @ np.linalg.pinv(orthonormal[rows]), 0)

@@ -7,6 +7,7 @@ here checks bounds.
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, no_type_check
 
 import numba
@@ -132,6 +133,34 @@ def broadcast(_: Any, scalar: Any, like: Any, lanes: Any) -> Any:
         return _as_vector(context, builder, args[0], scalar, vector)
 
     return vector(scalar, like, lanes), generate
+
+
+@intrinsic
+def sum_lanes(_: Any, vector: Any) -> Any:
+    """Add up a vector whose width is a power of two, by halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = reduce(builder.fadd, cgutils.unpack_tuple(builder, args[0]))
+        while (half := total.type.count // 2) > 0:
+            positions = ir.VectorType(cgutils.int32_t, half)
+            low, high = (
+                builder.shuffle_vector(total, total, positions(list(range(start, start + half))))
+                for start in (0, half)
+            )
+            total = builder.fadd(low, high)
+        return builder.extract_element(total, cgutils.int32_t(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """Return the position of the lowest 1 in a 64-bit integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return bits(bits), generate
 
 
 @intrinsic

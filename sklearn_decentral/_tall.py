@@ -81,7 +81,9 @@ def multiply_segments(tall: ndarray, bounds: ndarray, smalls: ndarray, n_threads
 
 def step_beyond(old: ndarray, new: ndarray, step: float) -> ndarray:
     """Return ``new + step * (new - old)``."""
-    if new.size * new.shape[1] < _SMALL_PRODUCT or not _fits_one_panel(new):
+    if new is None:  # A mode that Tucker leaves whole.
+        return new
+    if new.ndim != 2 or new.size * new.shape[1] < _SMALL_PRODUCT or not _fits_one_panel(new):
         return new + step * (new - old)
     (old_panel,), (new_panel,) = as_panels(old), as_panels(new)
     out = empty_panel(len(new), new_panel.shape[1], new.dtype)

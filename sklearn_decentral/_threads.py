@@ -6,6 +6,7 @@ depending on its threading layer, so kernels release the GIL and are called from
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -60,6 +61,24 @@ def run_each(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[
         return [function(tasks[0])]
     others = [_state.pool.submit(function, task) for task in tasks[1:]]
     return [*map(function, tasks[:1]), *(future.result() for future in others)]
+
+
+def run_all(
+    function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int
+) -> list[Result]:
+    """Run any number of tasks on at most ``n_threads``, each taking the next when it is free."""
+    results: dict[int, Result] = {}
+    waiting = iter(list(enumerate(tasks)))
+
+    def work(_: int) -> None:
+        for number, task in waiting:
+            results[number] = function(task)
+
+    try:
+        run_each(work, range(min(n_threads, len(tasks))))
+    finally:
+        deque(waiting, 0)  # After an error or Ctrl-C, the other threads start nothing new.
+    return [results[number] for number in range(len(tasks))]
 
 
 def split_evenly(length: int, n_parts: int) -> list[slice]:

@@ -5,9 +5,15 @@ class AtSweep:
         self.number, self.action = number, action
 
     def setup(self, estimator, context):
+        self.n_seen = 0
+
+    def teardown(self, estimator, context):
         pass
 
-    teardown = on_fit_task_begin = setup
+    on_fit_task_begin = teardown
 
     def on_fit_task_end(self, estimator, context):
-        return context.parent is not None and context.task_id + 1 == self.number and self.action()
+        if context.parent is None:
+            return False
+        self.n_seen += 1
+        return context.task_id + 1 == self.number and self.action()

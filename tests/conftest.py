@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-os.environ["NO_GCE_CHECK"] = "true"
+os.environ.update(NO_GCE_CHECK="true", MPLBACKEND="agg")
 
 collect_ignore = ["start_with_tf_config.py", "distributed/lose_a_rank.py"]  # Scripts.
 

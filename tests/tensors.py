@@ -21,6 +21,24 @@ def planted(shape, rank, noise=0.0, seed=1):
     return X + noise * X.std() * random_dense(shape, seed=seed)
 
 
+def planted_nonnegative(shape, rank, seed=1):
+    """Return the tensor, and its factors, of which a third is zeros."""
+    factors = [np.maximum(factor + 0.4, 0) for factor in random_factors(shape, rank, seed)]
+    return tensorly.cp_to_tensor((None, factors)), factors
+
+
+def hide(dense, share, seed=2):
+    return np.where(np.random.default_rng(seed).random(dense.shape) < share, np.nan, dense)
+
+
+def all_entries(model, shape):
+    return model.predict_entries(np.indices(shape).reshape(len(shape), -1)).reshape(shape)
+
+
+def distance(model, truth):
+    return np.linalg.norm(model - truth) / np.linalg.norm(truth)
+
+
 def to_sparse(dense, **keywords):
     coords = np.nonzero(dense)
     return SparseTensor(coords, dense[coords], dense.shape, **keywords)
@@ -41,6 +59,8 @@ def assert_same_model(model, expected, tolerance=1e-8):
     assert abs(model.relative_error_ - expected.relative_error_) < tolerance
     if hasattr(model, "core_"):
         np.testing.assert_allclose(model.core_, expected.core_, rtol=0, atol=10 * tolerance)
+    elif hasattr(model, "relations_"):
+        np.testing.assert_allclose(model.relations_, expected.relations_, atol=10 * tolerance)
     else:
         np.testing.assert_allclose(model.weights_, expected.weights_, rtol=tolerance)
     for ours, theirs in zip(model.factors_, expected.factors_, strict=True):

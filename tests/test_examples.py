@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 import numpy as np
 import pandas as pd
 
-from .launch import ROOT
+from .launch import ROOT, require
 
 
 def run_example(name, *arguments):
@@ -48,3 +48,17 @@ def test_events_example_finds_the_groups(tmp_path):
     output = run_example("decompose_events.py", *write_events(tmp_path))
     assert re.findall(r"  shop: (\w+)", output) == ["north", "NA", "east"]
     assert re.search(r"shopper: 0\d\d\n", output)
+
+
+def test_the_events_tutorial_finds_the_rank(tmp_path, monkeypatch):
+    require("matplotlib")
+    monkeypatch.chdir(tmp_path)
+    output = run_example("events_to_components.py", *write_events(tmp_path)[:4])
+    assert re.search(r"^ +3 .*<- best", output, re.MULTILINE)
+    assert len(list(tmp_path.glob("*.png"))) == 2
+
+
+def test_the_fluorescence_tutorial_fills_gaps(tmp_path, monkeypatch):
+    require("matplotlib")
+    monkeypatch.chdir(tmp_path)
+    assert float(run_example("fluorescence.py").split()[-1]) < 0.035

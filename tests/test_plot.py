@@ -9,8 +9,14 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from sklearn_decentral import DPSGDClassifier
-from sklearn_decentral.plot import ConvergenceDisplay, TopologyDisplay
+from sklearn_decentral import CPDecomposition, DPSGDClassifier, SparseTensor, TuckerDecomposition
+from sklearn_decentral.model_selection import select_n_components
+from sklearn_decentral.plot import (
+    ComponentsDisplay,
+    ConvergenceDisplay,
+    RankDisplay,
+    TopologyDisplay,
+)
 
 from .launch import require
 
@@ -105,3 +111,32 @@ def test_bad_input_opens_no_figure(pyplot, model):
     with pytest.raises(ValueError, match="all 5 nodes, got 1"):
         TopologyDisplay.from_estimator(model, labels=["one"])
     assert not pyplot.get_fignums()
+
+
+def test_components_with_many_awkward_labels():
+    names = np.array([f"$\\bad{n}$ " + "long" * (n % 20) for n in range(70_000)])
+    days = np.arange(30).astype("M8[D]")
+    generator = np.random.default_rng(0)
+    coords = [generator.integers(30, size=900), generator.zipf(1.5, 900) % 70_000]
+    events = SparseTensor(coords, np.ones(900), labels=[days, names], mode_names=["$d", "$w$"])
+    model = CPDecomposition(2, random_state=0).fit(events)
+    display = ComponentsDisplay.from_estimator(model, n_labels=3)
+    display.figure_.savefig(io.BytesIO())  # A formula would fail here.
+    curve, bars = display.axes_[1]
+    assert_array_equal(curve.lines[-1].get_ydata(), model.factors_[0][:, 1])
+    strongest = np.argsort(-np.abs(model.factors_[1][:, 1]))[:3]
+    assert [bar.get_width() for bar in bars.patches] == model.factors_[1][strongest, 1].tolist()
+    assert bars.get_yticklabels()[0].get_text().startswith(rf"\$\bad{strongest[0]}\$")
+    line = ConvergenceDisplay.from_estimator(model).line_
+    assert line.get_ydata()[-1] == pytest.approx(model.relative_error_)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "candidates", "n_panels"),
+    [(CPDecomposition(), [1, 2], 3), (TuckerDecomposition(), [(1, 1), (2, None)], 1)],
+)
+def test_the_rank_table(estimator, candidates, n_panels):
+    selection = select_n_components(estimator.set_params(tol=1e-3), X, candidates, random_state=0)
+    axes = RankDisplay.from_selection(selection).axes_
+    assert len(axes) == n_panels
+    assert_array_equal(axes[0].lines[0].get_ydata(), selection.table["held_out_error"])

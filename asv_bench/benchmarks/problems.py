@@ -75,3 +75,16 @@ def ragged_slices(n_slices=100, heights=(100, 500), width=200, rank=10):
         X = rows * generator.uniform(0.5, 2, rank) @ shared.T
         slices.append(X + 0.1 * X.std() * generator.standard_normal(X.shape))
     return slices
+
+
+def planted_counts(shape, rank, n_events):
+    """Return coordinates, values and shape of events drawn from a nonnegative model."""
+    generator = np.random.default_rng(0)
+    sizes = generator.multinomial(n_events, generator.dirichlet(np.full(rank, 3)))
+    coords = [
+        np.concatenate(
+            [generator.choice(n, size, p=generator.dirichlet([0.1] * n)) for size in sizes]
+        )
+        for n in shape
+    ]
+    return np.array(coords), np.ones(n_events), shape

@@ -2,22 +2,27 @@
 
 import math
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._checks import check_integer, check_real
-from .._estimator import DistributedEstimator, Progress
+from .._checks import check_integer, check_option, check_real
+from .._estimator import DistributedEstimator, Job, Progress
 from .._labels import find, is_indexed_by
-from ..distributed import Team
+from ..distributed import unwrap
+from ..tensor import SparseTensor
 from ..tensor._convert import Tensor
 from ._data import Data
-from ._loop import Iterate, Loop, Run
+from ._entries import find_cells
+from ._loop import N_SPARE_STARTS, Loop, Run
+from ._plan import Plan
 from ._source import local_data
 
 Attributes = dict[str, Any]
@@ -26,7 +31,9 @@ Attributes = dict[str, Any]
 class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator):
     """Base of the models that have one factor for each mode of a tensor."""
 
+    init: Any
     tol: float
+    nonnegative: bool | Sequence[int | str]
 
     factors_: list[np.ndarray]
     labels_: tuple[np.ndarray | None, ...]
@@ -47,34 +54,86 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         """
         check_is_fitted(self)
         check_integer("n", n)
-        position = self._find_mode(mode)
-        if not isinstance(self.factors_[position], np.ndarray):
+        position = find_mode(mode, len(self.factors_), self.mode_names_)
+        if (factor := self._readable_factors().get(position)) is None:
             raise ValueError(f"Mode {mode!r} was left whole, so it has no components.")
-        top = np.argsort(-np.abs(self.factors_[position].T), axis=1, kind="stable")[:, :n]
+        top = np.argsort(-np.abs(factor.T), axis=1, kind="stable")[:, :n]
         labels = self.labels_[position]
         if labels is None:
             return top.tolist()
         # tolist would turn nanosecond times into integers.
         return [list(row) if labels.dtype.kind in "mM" else row.tolist() for row in labels[top]]
 
+    def to_frames(self, library: str = "pandas") -> dict[Hashable, Any]:
+        """Return each mode's factor as a DataFrame, under the mode's name or else its position.
+
+        There is one column for each component. With pandas the labels are the index; with
+        ``library="polars"`` they are the first column. A mode that is left whole has no frame.
+        """
+        check_is_fitted(self)
+        check_option("library", library, ("pandas", "polars"))
+        frames = {}
+        for mode, factor in self._readable_factors().items():
+            name, labels = self.mode_names_[mode] if self.mode_names_ else mode, self.labels_[mode]
+            labels = np.arange(len(factor)) if labels is None else labels
+            columns = {f"component {r}": column.copy() for r, column in enumerate(factor.T)}
+            frame = nw.from_dict({"label": labels} | columns, backend=library).to_native()  # type: ignore[arg-type]
+            frames[name] = (
+                frame.set_index("label").rename_axis(name) if library == "pandas" else frame
+            )
+        return frames
+
+    def predict_entries(self, cells: Any) -> np.ndarray:
+        """Return the model's values at some cells of the fitted tensor, without densifying it.
+
+        Parameters
+        ----------
+        cells : array-like of shape (order, n_cells), DataFrame, dict or SparseTensor
+            Integer arrays are positions, like ``SparseTensor.coords``. A DataFrame or dict has a
+            column of labels under each mode's name (or position, if the modes have no names), and
+            so has any other sequence of columns, in order. For a SparseTensor, the result is in
+            the order of its ``values``.
+        """
+        check_is_fitted(self)
+        if isinstance(cells := unwrap(cells), SparseTensor):
+            self._check_mode_names(cells.mode_names)
+        return self._entries(
+            find_cells(cells, self._shape(), self._cell_labels(), self.mode_names_)
+        )
+
+    def _entries(self, coords: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _cell_labels(self) -> tuple[np.ndarray | None, ...]:
+        return self.labels_
+
+    def _shape(self) -> tuple[int, ...]:
+        return tuple(factor.shape[0] for factor in self.factors_)
+
+    def _readable_factors(self) -> dict[int, np.ndarray]:
+        """Return the factors that have a row for each position of their mode."""
+        return {mode: f for mode, f in enumerate(self.factors_) if isinstance(f, np.ndarray)}
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.input_tags.sparse = tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_real("tol", self.tol)
+        if not isinstance(
+            self.nonnegative, bool | np.bool_ | list | tuple | range | set | np.ndarray
+        ):
+            raise TypeError(
+                f"nonnegative must be True, False or a list of modes, got {self.nonnegative!r}."
+            )
 
-    def _find_mode(self, mode: int | str) -> int:
-        order = len(self.factors_)
-        if isinstance(mode, Integral) and -order <= int(mode) < order:
-            return int(mode) % order
-        if mode in (names := self.mode_names_ or ()):
-            return names.index(mode)
-        known = f" or one of {list(names)}" if names else ""
-        raise ValueError(f"mode must be a position below {order}{known}, got {mode!r}.")
+    def _nonnegative_modes(self, order: int, names: Sequence[Hashable] | None) -> frozenset[int]:
+        if isinstance(self.nonnegative, bool | np.bool_):
+            return frozenset(range(order if self.nonnegative else 0))
+        return frozenset(find_mode(mode, order, names, "nonnegative") for mode in self.nonnegative)
 
     def _check_mode_names(self, names: tuple[Hashable, ...] | None) -> None:
         fitted = self.mode_names_
@@ -85,31 +144,45 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         ):
             raise ValueError(f"X has the modes {names}, but fit had {fitted}. Keep their order.")
 
-    def _iterate(
-        self, team: Team, X: Any, y: Any, sweep: Callable[[list[np.ndarray]], Iterate],
-        starts: Iterable[list[np.ndarray]], describe: Callable[[Iterate], Attributes],
-    ) -> Run:  # fmt: skip
-        """Run the loop, and store the model. All ranks call ``describe`` together."""
+    def _iterate(self, job: Job, X: Any, y: Any, plan: Plan) -> Run:
+        """Run the loop, and store the model."""
+        team, search = job.team, plan.unpack(job)
+        # A start that the user gave or a fixed number of sweeps leaves no room for spare starts.
+        is_wild = plan.is_wild if self.tol and self._chooses_start() else None
+        n_starts = plan.n_starts if self._chooses_start() else 1
+        n_sweeps = int(self.max_iter) * (n_starts + N_SPARE_STARTS * bool(is_wild))
         # ScoringMonitor scores nothing without targets, though ``score`` ignores them.
-        targets = np.zeros(1) if y is None else y
-        n_sweeps = int(getattr(self, "n_init", 1)) * int(self.max_iter)
-        progress = Progress(self, team, n_sweeps, X, targets)
+        progress = Progress(self, team, n_sweeps, X, np.zeros(1) if y is None else y)
 
-        def report(n_iter: int, iterate: Iterate) -> bool:
+        state = partial(plan.pack, job, search)
+
+        def describe(run: Run) -> Attributes:
+            history = {"objective": np.array(run.errors)}
+            return plan.describe(run.last) | {"n_iter_": run.n_iter, "history_": history}
+
+        def report(run: Run) -> bool:
+            job.checkpoint.save_if_due(state)
             if self.verbose and team.rank == 0:
-                print(f"Sweep {n_iter}: relative error {iterate.error:.9f}")
+                print(f"Sweep {run.n_iter}: relative error {run.last.error:.9f}")
             if not progress.watched:
                 return False
-            if team.size == 1:  # Only if a callback asks for the model.
-                return progress.step("sweep", lambda: describe(iterate) | {"n_iter_": n_iter})
-            attributes = describe(iterate) | {"n_iter_": n_iter}
-            return progress.step("sweep", lambda: attributes)
+            # Alone, a rank describes the model only if a callback asks for it.
+            return progress.step(
+                "sweep", partial(describe, run) if team.size == 1 else describe(run).copy
+            )
 
-        extrapolate = getattr(self, "extrapolate", False)
-        run = Loop(sweep, report, self.max_iter, self.tol, extrapolate).best_of(starts)
-        self._store(describe(run.last) | {"n_iter_": run.n_iter})
+        settings = self.max_iter, self.tol, plan.extrapolate, plan.n_fixed, is_wild
+        run = Loop(plan.sweep, report, *settings).best_of(plan.start, n_starts, search)
+        job.checkpoint.save_last(state, finished=not run.interrupted)
+        self._store(describe(run))
         progress.finish()
         return run
+
+    def _is_warm(self) -> bool:
+        return bool(self.warm_start) and hasattr(self, "factors_")
+
+    def _chooses_start(self) -> bool:
+        return isinstance(self.init, str) and not self._is_warm()
 
     def _warn_unless_converged(self, run: Run) -> None:
         if self.tol and not (run.converged or run.interrupted):
@@ -135,6 +208,16 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
                 f"the last fit left {fitted}. Keep the modes and ranks, or set warm_start=False."
             )
         return factors
+
+
+def find_mode(mode: Any, order: int, names: Sequence[Hashable] | None, what: str = "mode") -> int:
+    """Return the position of a mode that is given by position or by name."""
+    if isinstance(mode, Integral) and not isinstance(mode, bool) and -order <= int(mode) < order:
+        return int(mode) % order
+    if names and mode in names:
+        return names.index(mode)
+    known = f" or one of {list(names)}" if names else ""
+    raise ValueError(f"{what} must be a position below {order}{known}, got {mode!r}.")
 
 
 def share_explained(explained: float, data: Data, aligned: Tensor, whole: Tensor) -> float:

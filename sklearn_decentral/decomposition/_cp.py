@@ -1,21 +1,28 @@
 """The CP estimator."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
 from sklearn.callback import with_callbacks
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._checks import check_flag, check_integer, check_memory, check_option
+from .._checks import check_flag, check_integer, check_memory, check_option, check_real
+from .._estimator import Job
 from .._linalg import khatri_rao
 from .._threads import single_threaded_blas
 from ..backends import Backend
 from ..distributed import is_empty_shard, keeps_shards
-from ..tensor._convert import Tensor
+from ..tensor._convert import Tensor, contents
 from ._base import share_explained
 from ._cp_als import AlternatingLeastSquares
+from ._cp_constrained import ConstrainedLeastSquares
+from ._cp_poisson import PoissonSolver
 from ._cp_start import (
     check_factors,
     check_size,
@@ -25,12 +32,14 @@ from ._cp_start import (
     with_spares,
 )
 from ._data import Data
+from ._entries import cp_entries
 from ._kruskal import canonical_form, squared_distance, unfold
-from ._loop import Iterate
+from ._loop import Iterate, State
+from ._plan import Plan
 from ._single_tensor import SingleTensorModel
-from ._source import local_data
+from ._source import check_listed_once, local_data
 
-_STARTS = {"orthogonal": orthogonal_start, "random": random_start}
+Solver = AlternatingLeastSquares | PoissonSolver
 
 
 @keeps_shards
@@ -56,10 +65,22 @@ class CPDecomposition(SingleTensorModel):
         How many starts to try; the lowest error wins. Given factors are tried once.
     extrapolate : bool, default=True
         Begin each sweep further along the last step, and keep it only if the error falls.
+    nonnegative : bool or list of modes, default=False
+        Keep all factors nonnegative, or those of some modes, given by position or name.
+    loss : {"squared_error", "poisson"}, default="squared_error"
+        "poisson" maximizes the likelihood of counts, and makes all factors nonnegative.
+    alpha : float, default=0
+        Add ``alpha`` times the factors' sum of squares to the squared error, with each weight
+        spread evenly over the modes.
+    unlisted : {"zero", "missing"}, default="zero"
+        What the cells are that a sparse tensor does not list. In a dense one, NaN or a mask means
+        missing.
     sample_shape : tuple of int, default=None
         Fold each row of a 2-D input into this shape.
     warm_start : bool, default=False
         Start from the fitted factors. The samples may differ from the last fit's.
+    checkpoint : str or path, default=None
+        A directory in which to save progress. The same fit, run again, resumes from there.
     backend : {"serial", "horovod", "ring", "mpi"} or Backend, default="serial"
         How the processes of a job talk to each other.
     n_threads : int, default=None
@@ -79,7 +100,9 @@ class CPDecomposition(SingleTensorModel):
     components_ : ndarray of shape (n_components, n_features_in_)
         Each component over one flattened sample. Dense, and computed on access.
     relative_error_ : float
-        ``|X - model| / |X|`` in the Frobenius norm.
+        ``|X - model| / |X|`` in the Frobenius norm, over the observed cells.
+    history_ : dict
+        Its ``"objective"`` is what the fit lowers, after each sweep of the winning start.
     n_iter_ : int
         Sweeps of the winning start.
     labels_, mode_names_ : tuple
@@ -108,8 +131,13 @@ class CPDecomposition(SingleTensorModel):
         init: Any = "orthogonal",
         n_init: int = 1,
         extrapolate: bool = True,
+        nonnegative: bool | Sequence[int | str] = False,
+        loss: str = "squared_error",
+        alpha: float = 0.0,
+        unlisted: str = "zero",
         sample_shape: Sequence[int] | None = None,
         warm_start: bool = False,
+        checkpoint: str | PathLike[str] | None = None,
         backend: str | Backend = "serial",
         n_threads: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -121,8 +149,13 @@ class CPDecomposition(SingleTensorModel):
         self.init = init
         self.n_init = n_init
         self.extrapolate = extrapolate
+        self.nonnegative = nonnegative
+        self.loss = loss
+        self.alpha = alpha
+        self.unlisted = unlisted
         self.sample_shape = sample_shape
         self.warm_start = warm_start
+        self.checkpoint = checkpoint
         self.backend = backend
         self.n_threads = n_threads
         self.random_state = random_state
@@ -138,7 +171,7 @@ class CPDecomposition(SingleTensorModel):
             The whole data on every rank, or this rank's part in a ``Shard``.
         y : ignored
         """
-        warm = bool(self.warm_start) and hasattr(self, "factors_")
+        warm = self._is_warm()
         with self._job(X, fitted=warm) as job:
             team = job.team
             source, described = self._read_training_data(X, y, team)
@@ -146,22 +179,32 @@ class CPDecomposition(SingleTensorModel):
                 rank = int(self.n_components)
                 check_size(source.local.dtype, source.shape, with_spares(rank))
                 given = self._given_factors(warm, source.shape, described)
+                nonnegative = self._nonnegative_modes(len(source.shape), described["mode_names_"])
             if given is not None:
                 given = [team.backend.broadcast(factor.astype(np.float64)) for factor in given]
-            data = source.split(team, job.n_threads)
-            solver = AlternatingLeastSquares(data)
+            self._open_checkpoint(job, X, contents(source.local), given)
+            data = source.split(team, job.n_threads, self.unlisted == "missing")
+            data.require_observations()
+            with team.together():
+                self._check_size_of_pairs(data, rank)
+            solver = self._solver(data, nonnegative)
 
             def describe(iterate: Iterate) -> dict[str, Any]:
-                factors = data.partition.gather([iterate.derived, *iterate.state])
+                factors = data.partition.gather(solver.factors(iterate))
                 with team.together():
-                    weights, factors = canonical_form(factors)
+                    weights, factors = canonical_form(factors, nonnegative)
                     model = {"weights_": data.unscale(weights), "factors_": factors}
-                return (
-                    described | model | {"relative_error_": _error_of(model, data, iterate.error)}
-                )
+                is_error = self.loss == "squared_error" and not self.alpha
+                error = _error_of(model, data, iterate.error if is_error else None)
+                return described | model | {"relative_error_": error}
 
-            starts = self._starts(solver, given, job.seed)
-            run = self._iterate(team, X, y, solver.sweep, starts, describe)
+            start = partial(self._start, solver, given, job)
+            plan = Plan(solver.sweep, start, describe, int(self.n_init), self.extrapolate)
+            # A state ends with the last mode's factor, but may lack the first.
+            split = {data.partition.mode - len(source.shape): data.partition.n_own}
+            has_gaps = isinstance(solver, ConstrainedLeastSquares) and data.observed is not None
+            is_wild = solver.is_wild if has_gaps else None  # type: ignore[union-attr]
+            run = self._iterate(job, X, y, replace(plan, split=split, is_wild=is_wild))
         self._warn_unless_converged(run)
         return self
 
@@ -229,7 +272,40 @@ class CPDecomposition(SingleTensorModel):
         check_integer("n_init", self.n_init)
         check_flag("extrapolate", self.extrapolate)
         if isinstance(self.init, str):
-            check_option("init", self.init, _STARTS)
+            check_option("init", self.init, ("orthogonal", "random"))
+        check_option("loss", self.loss, ("squared_error", "poisson"))
+        check_option("unlisted", self.unlisted, ("zero", "missing"))
+        check_real("alpha", self.alpha)
+        if self.alpha and self.loss == "poisson":
+            raise ValueError(
+                f"alpha={self.alpha} is for the squared error. With loss='poisson', leave it 0."
+            )
+
+    def _check_tensor(self, tensor: Tensor) -> None:
+        if self.unlisted == "missing":
+            check_listed_once(tensor)
+
+    def _check_size_of_pairs(self, data: Data, rank: int) -> None:
+        if data.observed is not None and self.loss == "squared_error":
+            n_bytes = 2 * sum(data.block.shape) * rank * (rank + 1) * data.dtype.itemsize
+            check_memory(n_bytes, f"With missing cells, rank {rank}", "Lower n_components.")
+
+    def _solver(self, data: Data, nonnegative: frozenset[int]) -> Solver:
+        if self.loss == "poisson":
+            return PoissonSolver(data)
+        if nonnegative or self.alpha or data.observed is not None:
+            return ConstrainedLeastSquares(data, nonnegative, self.alpha)
+        return AlternatingLeastSquares(data)
+
+    def _entries(self, coords: np.ndarray) -> np.ndarray:
+        return cp_entries(
+            [self.factors_[0], self.factors_[1] * self.weights_, *self.factors_[2:]], coords
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = self.loss == "poisson"
+        return tags
 
     def _given_factors(
         self, warm: bool, shape: tuple[int, ...], described: dict[str, Any]
@@ -240,26 +316,38 @@ class CPDecomposition(SingleTensorModel):
             return None if named else check_factors(self.init, shape, self.n_components)
         return self._warm_factors(1, [(n, self.n_components) for n in shape[1:]], described)
 
-    def _starts(
-        self, solver: AlternatingLeastSquares, given: list[np.ndarray] | None, seed: int
-    ) -> Iterable[list[np.ndarray]]:
+    def _start(self, solver: Solver, given: State | None, job: Job, number: int) -> State:
+        plain, rank = AlternatingLeastSquares(solver.data), int(self.n_components)
+        generator = job.generator
         if given is not None:
-            return [given_start(solver, given)]
-        generator, draw = np.random.default_rng(seed), _STARTS[self.init]
-        return (draw(solver, int(self.n_components), generator) for _ in range(self.n_init))
+            shared = given_start(plain, given)
+        elif self.init == "random":
+            shared = random_start(plain, rank, generator)
+        elif isinstance(solver, ConstrainedLeastSquares):
+            shared = solver.orthogonal_start(rank, generator, is_first=number == 0)
+        else:
+            shared = orthogonal_start(plain, rank, generator)
+        return solver.complete(shared, settle=given is None)
 
     def _fold_in(self, tensor: Tensor) -> tuple[Data, list[np.ndarray]]:
         """Return the data of new samples, and the factors of their best model."""
         check_size(tensor.dtype, tensor.shape, len(self.weights_))
-        data = local_data(tensor, self._count_threads())
-        solver, used = AlternatingLeastSquares(data), self.weights_ > 0
-        state = given_start(solver, [f if used.all() else f * used for f in self.factors_[1:]])
-        return data, [solver.solve_samples(state), *state]
+        data = local_data(tensor, self._count_threads(), self.unlisted == "missing")
+        self._check_size_of_pairs(data, len(self.weights_))
+        solver = self._solver(data, self._nonnegative_modes(tensor.ndim, self.mode_names_))
+        used = self.weights_ > 0
+        state = [
+            (f if used.all() else f * used).astype(data.dtype, copy=False)
+            for f in self.factors_[1:]
+        ]
+        return data, [solver.solve_samples(state, self.weights_), *state]
 
 
-def _error_of(model: dict[str, Any], data: Data, last_error: float) -> float:
+def _error_of(model: dict[str, Any], data: Data, last_error: float | None) -> float:
     """Measure the model that is returned; in float64 the last sweep's error is an estimate."""
     factors = data.partition.scatter(model["factors_"])
     factors[0] = factors[0] * np.ldexp(model["weights_"].astype(np.float64), -data.exponent)
-    estimate = last_error**2 * data.sum_of_squares if data.dtype == np.float64 else None
+    estimate = None
+    if last_error is not None and data.dtype == np.float64:
+        estimate = last_error**2 * data.sum_of_squares
     return data.relative_error(squared_distance(data, factors, estimate))

@@ -36,7 +36,17 @@ class AlternatingLeastSquares:
         error = data.relative_error(data.sum_of_squares - 2 * inner + model)
         return Iterate(factors[1:], factors[0], data.partition.team.follow_first(error))
 
-    def solve_samples(self, state: list[np.ndarray]) -> np.ndarray:
+    def complete(self, shared: list[np.ndarray], *, settle: bool) -> list[np.ndarray]:
+        """Make a state of the factors of modes 1 and up."""
+        return shared
+
+    def factors(self, iterate: Iterate) -> list[np.ndarray]:
+        """Return the rows held of all factors."""
+        return [iterate.derived, *iterate.state]
+
+    def solve_samples(
+        self, state: list[np.ndarray], weights: np.ndarray | None = None
+    ) -> np.ndarray:
         """Solve for mode 0 alone."""
         factors = [np.empty(0), *state]
         inverse = invert_gram(self._gram_of_others(factors, 0), self.data.dtype)

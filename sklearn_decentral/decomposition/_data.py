@@ -1,13 +1,17 @@
 """One rank's share of a tensor, scaled so that its squares neither overflow nor underflow."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._tall import gram
 from ..distributed import Partition
+from ..tensor import SparseTensor
 from ..tensor._block import Block
+from ..tensor._sparse_block import SparseBlock
+
+_WILD = 5  # A ratio of mean squares.
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Data:
     sum_of_squares: float  # Of the scaled tensor, over all ranks.
     exponent: int
     n_threads: int
+    # If cells are missing, ones at all the others. ``block`` has zeros at the missing ones.
+    observed: Block | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -32,6 +38,16 @@ class Data:
         """Return the whole factor's Gram matrix, in float64, from the rows held."""
         return self.partition.sum_over_rows(mode, gram(factor, self.n_threads))
 
+    def as_sparse(self) -> "Data":
+        """Return the same data in sparse blocks."""
+        if isinstance(self.block, SparseBlock):
+            return self
+        cells = self.block.values
+        coords = np.nonzero(cells if self.observed is None else self.observed.values)
+        listed = SparseTensor(coords, cells[coords], cells.shape)
+        block = SparseBlock(listed, slice(0, max(cells.shape)), self.n_threads)
+        return replace(self, block=block, observed=self.observed and _ones_like(block))
+
     def unscale(self, array: np.ndarray) -> np.ndarray:
         """Return a model's weights or core in the user's units and precision."""
         with np.errstate(over="ignore"):
@@ -40,26 +56,56 @@ class Data:
             raise ValueError(f"The model's weights overflow {self.dtype}. Scale X down.")
         return array
 
+    def require_observations(self) -> None:
+        """Refuse, on every rank, a tensor whose cells are all missing."""
+        team = self.partition.team
+        if self.observed is not None and not team.any(bool(self.observed.values.any())):
+            team.refuse(ValueError("Every cell of X is missing (NaN, masked or not listed)."))
+
+    def count_observed(self) -> float:
+        """Return the number of cells that are not missing, on all ranks."""
+        assert self.observed is not None
+        return float(self.partition.team.sum(np.array([self.observed.sum_of_squares()]))[0])
+
+    def is_outgrown_by(self, sum_of_squares: float) -> bool:
+        """Tell whether a model with this sum over all cells is huge at the missing ones."""
+        n_observed = self.count_observed()
+        n_missing = math.prod(self.partition.shape) - n_observed
+        expected = self.sum_of_squares * (n_observed + _WILD * n_missing) / n_observed
+        return bool(self.partition.team.follow_first(n_missing > 0 and sum_of_squares > expected))
+
     def relative_error(self, squared_error: float) -> float:
         """Return |X - model| / |X|, which is 0 for a tensor of zeros."""
         total = self.sum_of_squares
         return math.sqrt(max(squared_error, 0) / total) if total else 0.0
 
 
-def scale_block(block: Block, partition: Partition, n_threads: int) -> Data:
-    """Rescale the values if they need it, and refuse on every rank any that are not finite."""
+def scale_block(
+    block: Block, partition: Partition, n_threads: int, only_listed: bool = False
+) -> Data:
+    """Find the missing cells, rescale the values if need be, and refuse infinity everywhere."""
     team, exponent = partition.team, 0
+    observed = _ones_like(block) if only_listed and isinstance(block, SparseBlock) else None
 
     def sum_of_squares() -> float:
         return float(team.sum(np.array([block.sum_of_squares()]))[0])
 
     total = sum_of_squares()
+    if math.isnan(total) and not isinstance(block, SparseBlock):
+        present = ~np.isnan(block.values)
+        observed = block.with_values(present.astype(block.values.dtype))
+        block.values = np.where(present, block.values, 0)
+        total = sum_of_squares()
     safe = float(np.finfo(block.values.dtype).max) ** 0.4
-    if not 1 / safe < total < safe:  # NaN and infinity end up here too.
+    if not 1 / safe < total < safe:  # Infinity, and NaN in a sparse tensor, end up here too.
         with team.together():
             largest = block.largest_magnitude()
         exponent = math.frexp(max(team.share(largest)))[1]
         if exponent:
             block.values = np.ldexp(block.values, -exponent)  # Exact, and a copy.
         total = sum_of_squares()
-    return Data(block, partition, total, exponent, n_threads)
+    return Data(block, partition, total, exponent, n_threads, observed)
+
+
+def _ones_like(block: Block) -> Block:
+    return block.with_values(np.ones_like(block.values))

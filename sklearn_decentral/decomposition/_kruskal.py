@@ -1,11 +1,13 @@
 """A sum of rank-one tensors: its canonical form, and its distance from the data."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
 from .._linalg import khatri_rao
 from ..tensor._dense_block import DenseBlock
+from ..tensor._sparse_block import SparseBlock
 from ._data import Data
 
 # Below this share of |X|², the expanded square has lost too many digits to cancellation.
@@ -13,15 +15,18 @@ CANCELLATION = 1e-6
 _CELLS_AT_ONCE = 1 << 16
 
 
-def canonical_form(factors: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+def canonical_form(
+    factors: list[np.ndarray], nonnegative: Collection[int] = ()
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """Return descending weights, and factors with unit columns.
 
-    In modes 1 and up each column's largest entry is positive; mode 0 takes the remaining sign.
+    Each column's largest entry is positive, but the first mode that may takes the remaining sign.
     """
     lengths = [np.sqrt(np.einsum("ir,ir->r", f, f, dtype=np.float64)) for f in factors]
     weights = np.prod(lengths, axis=0)
-    signs = [peak_signs(factor) for factor in factors[1:]]
-    signs.insert(0, np.prod(signs, axis=0))
+    free = min((mode for mode in range(len(factors)) if mode not in nonnegative), default=0)
+    signs = [peak_signs(factor) for mode, factor in enumerate(factors) if mode != free]
+    signs.insert(free, np.prod(signs, axis=0))
     # Rounded, so that equal weights come in the same order on every backend.
     order = np.argsort(-np.round(weights / (weights.max() or 1), 12), kind="stable")
     unused = weights[order] == 0
@@ -43,10 +48,30 @@ def peak_signs(factor: np.ndarray) -> np.ndarray:
     return np.where(columns[np.arange(len(columns)), peaks] < 0, -1.0, 1.0)
 
 
+def make_nonnegative(
+    factors: list[np.ndarray], modes: Collection[int], data: Data
+) -> list[np.ndarray]:
+    """Keep each column's larger part, positive or negative, in these modes; a free one may flip."""
+    factors, sign = list(factors), np.ones(factors[0].shape[1], data.dtype)
+    for mode in modes:
+        factor = factors[mode]
+        balance = data.partition.sum_over_rows(mode, np.einsum("ir,ir->r", factor, np.abs(factor)))
+        flip = np.where(balance < 0, -1, 1).astype(data.dtype)
+        factors[mode], sign = np.maximum(factor * flip, 0), sign * flip
+    if free := [mode for mode in range(len(factors)) if mode not in modes]:
+        factors[free[0]] = factors[free[0]] * sign
+    return factors
+
+
 def squared_distance(data: Data, factors: list[np.ndarray], estimate: float | None = None) -> float:
-    """Return |X - model|² in float64. ``estimate`` is a value from the expanded square."""
+    """Return |X - model|² over the observed cells, in float64.
+
+    ``estimate`` is a value from the expanded square.
+    """
     factors = [factor.astype(np.float64, copy=False) for factor in factors]
     dense = isinstance(data.block, DenseBlock)
+    if data.observed is not None:
+        return float(data.partition.team.sum(np.array([_sum_residuals(data, factors)]))[0])
     if estimate is None and (not dense or data.dtype == np.float64):
         inner = np.einsum("ir,ir", data.mttkrp(factors, 0), factors[0])
         model = math.prod(data.gram(factor, mode) for mode, factor in enumerate(factors))
@@ -55,18 +80,23 @@ def squared_distance(data: Data, factors: list[np.ndarray], estimate: float | No
         estimate = data.partition.team.follow_first(estimate)
     if estimate is not None and (not dense or estimate > CANCELLATION * data.sum_of_squares):
         return max(estimate, 0.0)
-    return float(data.partition.team.sum(np.array([_sum_residuals(data.block.values, factors)]))[0])
+    return float(data.partition.team.sum(np.array([_sum_residuals(data, factors)]))[0])
 
 
-def _sum_residuals(X: np.ndarray, factors: list[np.ndarray]) -> float:
+def _sum_residuals(data: Data, factors: list[np.ndarray]) -> float:
+    X = data.block.values
     if X.size == 0:
         return 0.0
+    if isinstance(data.block, SparseBlock):
+        return float(np.sum((data.block.model_values(factors) - X) ** 2))
     left, right = unfold(factors)
     matrix, total = X.reshape(len(left), len(right)), 0.0
     step = max(8, _CELLS_AT_ONCE // len(right))
     for start in range(0, len(left), step):
         residual = left[start : start + step] @ right.T
         residual -= matrix[start : start + step]
+        if data.observed is not None:
+            residual *= data.observed.values.reshape(matrix.shape)[start : start + step]
         total += float(np.vdot(residual, residual))
     return total
 

@@ -1,6 +1,6 @@
 """The iteration loop that all decompositions share: restarts, extrapolation and stopping."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,16 @@ _SIGNIFICANT = 1e-12
 
 _FIRST_STEP, _LONGEST_STEP = 0.5, 1.0
 _GROWTH, _SHRINKAGE = 1.1, 0.7
+N_SPARE_STARTS = 3
+
+State = list[np.ndarray]
 
 
 @dataclass(frozen=True)
 class Iterate:
     """The model after a sweep."""
 
-    state: list[np.ndarray]  # What the next sweep starts from.
+    state: State  # What the next sweep starts from.
     derived: Any  # The rest of the model, which a sweep computes afresh.
     error: float  # Relative, and the same on every rank.
 
@@ -27,66 +30,91 @@ class Iterate:
         return self.error**2 < other.error**2 - _SIGNIFICANT
 
 
-@dataclass(frozen=True)
+@dataclass
 class Run:
-    """The outcome of one start."""
+    """The course of one start."""
 
+    origin: State  # A sweep from here gives ``last``.
     last: Iterate
-    n_iter: int
-    converged: bool
-    interrupted: bool
+    errors: list[float]  # After each sweep.
+    behind: State | None = None  # The state before the last, if the next sweep extrapolates.
+    step: float = _FIRST_STEP
+    converged: bool = False
+    interrupted: bool = False
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.errors)
+
+
+@dataclass
+class Search:
+    """How far the starts have got."""
+
+    number: int = 0  # Of the current start.
+    current: Run | None = None
+    best: Run | None = None  # Of the earlier starts.
 
 
 @dataclass(frozen=True)
 class Loop:
     """Repeats ``sweep`` until the error stops falling, or ``report`` returns True."""
 
-    sweep: Callable[[list[np.ndarray]], Iterate]
-    report: Callable[[int, Iterate], bool]
+    sweep: Callable[[State], Iterate]
+    report: Callable[[Run], bool]
     max_iter: int
     tol: float
     extrapolate: bool
+    n_fixed: int = 0  # The first arrays of the state that are never extrapolated.
+    # Tells a model that is surely a poor local minimum, and so earns a spare start.
+    is_wild: Callable[[Iterate], bool] | None = None
 
-    def best_of(self, starts: Iterable[list[np.ndarray]]) -> Run:
-        """Run from each start, and keep the first of the best."""
-        runs = map(self.run, starts)
-        best = latest = next(runs)
-        while not latest.interrupted and (following := next(runs, None)):
-            latest = following
-            if latest.last.improves_on(best.last):
-                best = latest
-        return best
+    def best_of(
+        self, start: Callable[[int], State], n_starts: int = 1, search: Search | None = None
+    ) -> Run:
+        """Run from numbered starts, or go on with a search, and keep the first of the best."""
+        search = search or Search()
+        while True:
+            if (run := search.current) is None:
+                origin = start(search.number)
+                first = self.sweep(origin)
+                search.current = run = Run(origin, first, [first.error])
+                del origin, first
+                run.interrupted = self.report(run)
+            while not (run.interrupted or run.converged or run.n_iter == self.max_iter):
+                self._advance(run)
+                run.errors.append(run.last.error)
+                run.interrupted = self.report(run)
+            best = search.best
+            best = run if best is None or run.last.improves_on(best.last) else best
+            n_spares = N_SPARE_STARTS if self.is_wild and self.is_wild(best.last) else 0
+            if run.interrupted or search.number + 1 >= n_starts + n_spares:
+                return best
+            search.number, search.current, search.best = search.number + 1, None, best
 
-    def run(self, start: list[np.ndarray]) -> Run:
-        """Run from one start.
+    def _advance(self, run: Run) -> None:
+        """Take one sweep.
 
-        With extrapolation a sweep begins further along the last step. If it does not end lower it
-        is discarded, and the next begins from the model itself: the error never rises.
+        With extrapolation it begins further along the last step. If it does not end lower it is
+        discarded, and the next begins from the model itself: the error never rises.
         """
-        current, behind = self.sweep(start), None
-        n_iter, step, converged = 1, _FIRST_STEP, False
-        while not (interrupted := self.report(n_iter, current)):
-            if converged or n_iter == self.max_iter:
-                break
-            n_iter += 1
-            if behind is None:
-                new = self.sweep(current.state)
-            else:
-                new = self.sweep(_look_ahead(behind.state, current.state, step))
-                if not new.improves_on(current):
-                    behind, step = None, step * _SHRINKAGE
-                    continue
-                step = min(step * _GROWTH, _LONGEST_STEP)
-            small_gain = current.error - new.error < self.tol
-            # Overshooting also gains little, so only a plain sweep can end the run.
-            converged = self.tol > 0 and small_gain and behind is None
-            keep_going = self.extrapolate and new.improves_on(current)
-            behind = current if keep_going and not small_gain else None
-            current = new
-        return Run(current, n_iter, converged, interrupted)
+        current, is_plain = run.last, run.behind is None
+        origin = current.state
+        if run.behind is not None:
+            origin, run.behind = self._look_ahead(run.behind, origin, run.step), None
+        new = self.sweep(origin)
+        if not is_plain:
+            if not new.improves_on(current):
+                run.step *= _SHRINKAGE
+                return
+            run.step = min(run.step * _GROWTH, _LONGEST_STEP)
+        small_gain = current.error - new.error < self.tol
+        # Overshooting also gains little, so only a plain sweep can end the run.
+        run.converged = bool(self.tol > 0 and small_gain and is_plain)
+        if self.extrapolate and new.improves_on(current) and not small_gain:
+            run.behind = current.state
+        run.origin, run.last = origin, new
 
-
-def _look_ahead(
-    behind: list[np.ndarray], current: list[np.ndarray], step: float
-) -> list[np.ndarray]:
-    return [step_beyond(old, new, step) for old, new in zip(behind, current, strict=True)]
+    def _look_ahead(self, behind: State, current: State, step: float) -> State:
+        pairs = zip(behind[self.n_fixed :], current[self.n_fixed :], strict=True)
+        return [*current[: self.n_fixed], *(step_beyond(old, new, step) for old, new in pairs)]

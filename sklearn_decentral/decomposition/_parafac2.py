@@ -1,8 +1,10 @@
 """The PARAFAC2 estimator."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_flag, check_integer, check_memory, check_option
+from .._estimator import Job
 from .._labels import has_repeats
 from .._linalg import khatri_rao
 from .._threads import single_threaded_blas
@@ -37,12 +40,16 @@ from ._base import (
 )
 from ._cp_als import AlternatingLeastSquares
 from ._cp_start import check_size, list_factors, random_start
+from ._data import Data
+from ._entries import cp_entries
+from ._imputation import Imputation
 from ._kruskal import canonical_form, squared_distance, unfold
-from ._loop import Iterate
+from ._loop import Iterate, State
 from ._parafac2_als import Parafac2Solver
+from ._plan import Plan
+from ._signs import likely_weights, signs_of_sums, typical_weights
 from ._slices import Slices
 
-_MOST_SIGN_PATTERNS = 16
 _POWER_SWEEPS = {"orthogonal": 5, "random": 0}
 
 
@@ -52,7 +59,8 @@ class PARAFAC2(Decomposition):
 
     Slice k is modelled as a CP model whose first factor is ``projections_[k] @ factors_[1]``, whose
     weights are ``weights_ * factors_[0][k]``, and whose other factors all slices share. The slices
-    are the samples; they may be dense or sparse, matrices or tensors of higher order.
+    are the samples; they may be dense or sparse, matrices or tensors of higher order. In dense
+    slices, NaN or a mask means missing.
 
     Parameters
     ----------
@@ -60,9 +68,12 @@ class PARAFAC2(Decomposition):
     init : {"orthogonal", "random"} or list of arrays, default="orthogonal"
         Start the shared modes at the stacked slices' leading directions, or at random; or give
         arrays shaped like ``factors_``, or a tensorly ``Parafac2Tensor``.
+    nonnegative : bool or list of modes, default=False
+        Keep the slices' weights (mode 0) and the shared modes (2 and up) nonnegative, or some.
 
-    ``tol``, ``max_iter``, ``n_init``, ``extrapolate``, ``warm_start``, ``backend``, ``n_threads``,
-    ``random_state`` and ``verbose`` are those of :class:`CPDecomposition`.
+    ``tol``, ``max_iter``, ``n_init``, ``extrapolate``, ``warm_start``, ``checkpoint``,
+    ``backend``, ``n_threads``, ``random_state`` and ``verbose`` are those of
+    :class:`CPDecomposition`.
 
     Attributes
     ----------
@@ -85,6 +96,7 @@ class PARAFAC2(Decomposition):
 
     weights_: ndarray
     projections_: list[ndarray]
+    _row_labels: ndarray | None = None  # If the slices were cut from one labelled tensor.
 
     def __init__(
         self,
@@ -95,7 +107,9 @@ class PARAFAC2(Decomposition):
         init: Any = "orthogonal",
         n_init: int = 1,
         extrapolate: bool = True,
+        nonnegative: bool | Sequence[int | str] = False,
         warm_start: bool = False,
+        checkpoint: str | PathLike[str] | None = None,
         backend: str | Backend = "serial",
         n_threads: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -107,7 +121,9 @@ class PARAFAC2(Decomposition):
         self.init = init
         self.n_init = n_init
         self.extrapolate = extrapolate
+        self.nonnegative = nonnegative
         self.warm_start = warm_start
+        self.checkpoint = checkpoint
         self.backend = backend
         self.n_threads = n_threads
         self.random_state = random_state
@@ -116,22 +132,33 @@ class PARAFAC2(Decomposition):
     @with_callbacks
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit a list of slices, or a tensor cut along mode 0. A ``Shard`` holds whole slices."""
-        warm = bool(self.warm_start) and hasattr(self, "factors_")
+        warm = self._is_warm()
         with self._job(X, fitted=warm) as job:
             team = job.team
-            slices, described = self._read_training_slices(X, y, team)
+            slices, described, identity = self._read_training_slices(X, y, team)
             counts, shape = team.share(len(slices)), slices.stacked.shape
             with team.together():
                 check_not_empty((sum(counts), *shape[1:]))
                 rank = int(self.n_components)
                 check_size(slices.stacked.dtype, (shape[0] + len(slices) * rank, *shape[1:]), rank)
                 given = self._given_factors(warm, (sum(counts), rank, *shape[1:]), described)
-            solver = Parafac2Solver(slices.as_data(team, job.n_threads), slices.bounds)
+                nonnegative = self._nonnegative_modes(len(shape) + 1, described["mode_names_"])
+            self._open_checkpoint(job, X, identity, given)
+            data = slices.as_data(team, job.n_threads)
+            data.require_observations()
+            solver = Parafac2Solver(data, slices.bounds, nonnegative)
+            gaps = None if data.observed is None else Imputation(solver, solver.rebuild)
             own = slice(sum(counts[: team.rank]), sum(counts[: team.rank + 1]))
-            starts = self._starts(solver, given, own, job.seed)
-            run = self._iterate(
-                team, X, y, solver.sweep, starts, lambda it: described | _describe(solver, it, own)
+            described["_heights"] = team.concatenate(np.diff(slices.bounds).astype(np.int64))
+            plan = Plan(
+                solver.sweep,
+                partial(self._start, solver, given, own, job),
+                lambda iterate: described | _describe(solver, gaps, iterate, own),
+                int(self.n_init),
+                self.extrapolate,
+                split={0: len(slices)},
             )
+            run = self._iterate(job, X, y, plan.with_gaps(gaps))
         self._warn_unless_converged(run)
         return self
 
@@ -144,8 +171,8 @@ class PARAFAC2(Decomposition):
         if is_empty_shard(X):
             return np.empty((0, len(self.weights_)), self.weights_.dtype)
         with single_threaded_blas():
-            solver, state = self._fold_in(self._read_new_slices(X)[0])
-        return solver.data.unscale(state[0])
+            data, _, state = self._fold_in(self._read_new_slices(X)[0])
+        return data.unscale(state[0])
 
     def reconstruct(self, X: Any) -> Any:
         """Return the model of each slice, as dense arrays whose shared modes are in fit's order."""
@@ -155,8 +182,8 @@ class PARAFAC2(Decomposition):
         n_bytes = math.prod(slices.stacked.shape) * slices.stacked.dtype.itemsize
         check_memory(n_bytes, "The dense slices", "Rebuild fewer slices at once.")
         with single_threaded_blas():
-            solver, state = self._fold_in(slices)
-            rows = solver.data.unscale(_stacked_rows(solver, solver.projections(state), state))
+            data, solver, state = self._fold_in(slices)
+            rows = data.unscale(_stacked_rows(solver, solver.projections(state), state))
         left, right = unfold([rows, *state[2:]])
         rebuilt = np.split((left @ right.T).reshape(slices.stacked.shape), slices.bounds[1:-1])
         return Shard(rebuilt) if isinstance(X, Shard) else rebuilt
@@ -167,10 +194,11 @@ class PARAFAC2(Decomposition):
             return math.nan
         aligned, whole = self._read_new_slices(X)
         with single_threaded_blas():
-            solver, state = self._fold_in(aligned)
+            data, solver, state = self._fold_in(aligned)
             factors = [_stacked_rows(solver, solver.projections(state), state), *state[2:]]
-            explained = solver.data.sum_of_squares - squared_distance(solver.data, factors)
-            return share_explained(explained, solver.data, aligned.stacked, whole.stacked)
+            explained = data.sum_of_squares - squared_distance(data, factors)
+            everything = whole.stacked.toarray() if whole.framed_gaps else whole.stacked  # type: ignore[union-attr]
+            return share_explained(explained, data, aligned.stacked, everything)
 
     def to_tensorly(self) -> Any:
         """Return a copy as a ``Parafac2Tensor``, in which a slice's shared modes are flattened."""
@@ -201,13 +229,42 @@ class PARAFAC2(Decomposition):
         if isinstance(self.init, str):
             check_option("init", self.init, _POWER_SWEEPS)
 
-    def _read_training_slices(self, X: Any, y: Any, team: Team) -> tuple[Slices, Attributes]:
-        """Return this rank's slices, and the fitted attributes that describe all of them."""
+    def _nonnegative_modes(self, order: int, names: Sequence[Hashable] | None) -> frozenset[int]:
+        modes = super()._nonnegative_modes(order, names)
+        if 1 in modes and not np.isscalar(self.nonnegative):
+            raise ValueError(
+                "nonnegative cannot include mode 1, whose rows differ from slice to slice."
+            )
+        return modes - {1}
+
+    def _cell_labels(self) -> tuple[ndarray | None, ...]:
+        return self.labels_[0], self._row_labels, *self.labels_[2:]
+
+    def _shape(self) -> tuple[int, ...]:
+        n_slices, _, *shared = super()._shape()
+        return n_slices, max(map(len, self.projections_)), *shared
+
+    def _readable_factors(self) -> dict[int, ndarray]:
+        return {mode: factor for mode, factor in enumerate(self.factors_) if mode != 1}
+
+    def _entries(self, coords: ndarray) -> ndarray:
+        padded = np.array([len(P) for P in self.projections_])
+        heights = getattr(self, "_heights", padded)[coords[0]]
+        if (outside := coords[1] >= heights).any():
+            k, row = coords[:2, outside.argmax()]
+            raise ValueError(f"Slice {k} has {heights[outside.argmax()]} rows, got row {row}.")
+        rows = np.concatenate(self.projections_) @ (self.factors_[1] * self.weights_)
+        indices = [coords[0], (padded.cumsum() - padded)[coords[0]] + coords[1], *coords[2:]]
+        return cp_entries([self.factors_[0], rows, *self.factors_[2:]], indices)
+
+    def _read_training_slices(self, X: Any, y: Any, team: Team) -> tuple[Slices, Attributes, Any]:
+        """Return this rank's slices, the attributes that describe all, and the contents of X."""
         sharded = isinstance(X, Shard)
         with team.together():
             slices = Slices.read([] if is_empty_shard(X) else unwrap(X))
             check_targets(y, slices.labels)
-        agree_on_data(team, [contents(slices.stacked), slices.bounds, slices.labels], sharded)
+        identity = [contents(slices.stacked), slices.bounds, slices.labels]
+        agree_on_data(team, identity, sharded)
         labels, names = slices.labels, slices.mode_names
         if sharded and team.size > 1:
             slices = slices.pool(team)
@@ -221,9 +278,10 @@ class PARAFAC2(Decomposition):
         described = {
             "n_features_in_": math.prod(slices.stacked.shape[1:]),
             "labels_": (labels, None, *shared),
+            "_row_labels": X.labels[1] if isinstance(X, SparseTensor) else None,
             "mode_names_": names,
         }
-        return slices if sharded else slices.take_share(team), described
+        return slices if sharded else slices.take_share(team), described, identity
 
     def _read_new_slices(self, X: Any) -> tuple[Slices, Slices]:
         """Return new slices aligned with the fitted modes, and as they were before that."""
@@ -247,7 +305,7 @@ class PARAFAC2(Decomposition):
         if warm:
             first = self.factors_[0] * (self.weights_ / (self.weights_[0] or 1))
             if first.shape != shapes[0]:  # Other slices start from the typical weights.
-                first = np.tile(_typical(first), (shape[0], 1))
+                first = np.tile(typical_weights(first), (shape[0], 1))
             return [first, *self._warm_factors(1, shapes[1:], described)]
         if isinstance(self.init, str):
             return None
@@ -260,49 +318,36 @@ class PARAFAC2(Decomposition):
         factors[0] *= weights if np.ndim(weights) == 1 else 1
         return [factor / (np.abs(factor).max() or 1) for factor in factors]
 
-    def _starts(
-        self, solver: Parafac2Solver, given: list[ndarray] | None, own: slice, seed: int
-    ) -> Iterator[list[ndarray]]:
-        data, rank = solver.data, int(self.n_components)
+    def _start(
+        self, solver: Parafac2Solver, given: State | None, own: slice, job: Job, number: int
+    ) -> State:
+        rank, data = int(self.n_components), solver.data
         if given is not None:
-            C, H, *shared = (data.partition.team.backend.broadcast(f.astype(float)) for f in given)
-            yield [C[own], H, *(factor.astype(data.dtype) for factor in shared)]
-            return
-        generator, stacked = np.random.default_rng(seed), AlternatingLeastSquares(data)
-        for number in range(self.n_init):
-            shared = random_start(stacked, rank, generator)
-            # Leading directions are the same every time, so further starts are random.
-            for _ in range(0 if number else _POWER_SWEEPS[self.init]):
-                shared = stacked.orthogonalize(shared)
-            yield [np.ones((own.stop - own.start, rank)), np.eye(rank), *shared]
+            C, H, *shared = (job.team.backend.broadcast(f.astype(float)) for f in given)
+            return [C[own], H, *(factor.astype(data.dtype) for factor in shared)]
+        stacked = AlternatingLeastSquares(data)
+        shared = random_start(stacked, rank, job.generator)
+        # Leading directions are the same every time, so further starts are random.
+        for _ in range(0 if number else _POWER_SWEEPS[self.init]):
+            shared = stacked.orthogonalize(shared)
+        shared = [np.abs(f) if m in solver.nonnegative else f for m, f in enumerate(shared, 2)]
+        return [np.ones((own.stop - own.start, rank)), np.eye(rank), *shared]
 
-    def _fold_in(self, slices: Slices) -> tuple[Parafac2Solver, list[ndarray]]:
-        """Return a solver for new slices, and their best model."""
+    def _fold_in(self, slices: Slices) -> tuple[Data, Parafac2Solver, list[ndarray]]:
+        """Return the data of new slices, a solver that has them filled in, and their best model."""
         shape, rank = slices.stacked.shape, len(self.weights_)
         check_size(slices.stacked.dtype, (shape[0] + len(slices) * rank, *shape[1:]), rank)
-        solver = Parafac2Solver(slices.as_data(Team(), self._count_threads()), slices.bounds)
+        data = slices.as_data(Team(), self._count_threads())
+        nonnegative = self._nonnegative_modes(len(self.factors_), self.mode_names_)
+        solver = Parafac2Solver(data, slices.bounds, nonnegative)
         H = self.factors_[1].astype(np.float64) * (self.weights_ > 0)
-        shared = [factor.astype(solver.data.dtype, copy=False) for factor in self.factors_[2:]]
+        shared = [factor.astype(data.dtype, copy=False) for factor in self.factors_[2:]]
         fitted = self.factors_[0] * (self.weights_ / (self.weights_[0] or 1))
-        C = solver.solve_slices(_typical(fitted) * _likely_signs(fitted), H, shared)
-        return solver, [C * _signs_of_sums(C), H, *shared]
-
-
-def _typical(C: ndarray) -> ndarray:
-    return np.abs(C).mean(axis=0, dtype=np.float64)
-
-
-def _likely_signs(C: ndarray) -> ndarray:
-    """List the commonest signs of the slices' weights, which alternation cannot flip."""
-    patterns, counts = np.unique(np.where(C < 0, -1, 1), axis=0, return_counts=True)
-    common = patterns[np.argsort(-counts, kind="stable")[:_MOST_SIGN_PATTERNS]]
-    if len(common) == 1:
-        return common
-    return np.vstack([common, common[0] * (1 - 2 * np.eye(C.shape[1]))])
-
-
-def _signs_of_sums(C: ndarray) -> ndarray:
-    return np.where(C.sum(axis=1, keepdims=True) < 0, -1.0, 1.0)
+        guesses = likely_weights(fitted)
+        if data.observed is not None:
+            solver.fill_in(guesses, H, shared)
+        C = solver.solve_slices(guesses, H, shared)
+        return data, solver, [C * signs_of_sums(C), H, *shared]
 
 
 def _stacked_rows(
@@ -314,14 +359,17 @@ def _stacked_rows(
     return np.concatenate([np.empty((0, len(H))), *(P[:n] @ (H * c) for P, n, c in triples)])
 
 
-def _describe(solver: Parafac2Solver, iterate: Iterate, own: slice) -> Attributes:
+def _describe(
+    solver: Parafac2Solver, gaps: Imputation | None, iterate: Iterate, own: slice
+) -> Attributes:
     """Bring a model into canonical form, and measure it."""
-    data, team = solver.data, solver.data.partition.team
+    iterate = gaps.restore(iterate) if gaps else iterate
+    data, team = gaps.data if gaps else solver.data, solver.data.partition.team
     C, H, *shared = iterate.state
     weights, (H, C, *shared) = canonical_form([H, team.concatenate(C), *shared])
-    signs = _signs_of_sums(C * weights)
+    signs = signs_of_sums(C * weights)
     factors = [factor.astype(data.dtype) for factor in (C * signs, H, *shared)]
-    pairs = zip(solver.projections(iterate.derived), signs[own], strict=True)
+    pairs = zip(solver.projections(iterate.derived[0]), signs[own], strict=True)
     projections = [(P * sign).astype(data.dtype) for P, sign in pairs]
     with team.together():
         weights = data.unscale(weights)

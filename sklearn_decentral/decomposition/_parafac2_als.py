@@ -6,16 +6,23 @@ CP on the slices ``P[k].T @ X[k]``. Neither is ever formed: with ``Z[k] = X[k] @
 is ``Z[k] @ E[k]`` for a small matrix E[k], and all else follows from the Gram matrix of Z[k].
 """
 
+import itertools
 import math
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 from numpy import ndarray
 
-from .._linalg import invert_gram
-from .._tall import multiply, multiply_segments, segment_grams
+from .._linalg import invert_gram, to_cosines
+from .._tall import multiply_segments, segment_grams
 from .._threads import run_each, split_evenly, worthwhile_threads
 from ._data import Data
-from ._loop import Iterate
+from ._imputation import Imputation
+from ._kruskal import unfold
+from ._least_squares import improve_rows, pack, solve_rows
+from ._loop import Iterate, Loop
+from ._source import local_data
 
 _MOST_FOLD_IN_STEPS = 500
 _FLATTEST = {"float64": 2e-15, "float32": 1e-8}  # Ratios of squared singular values.
@@ -24,11 +31,12 @@ _FLATTEST = {"float64": 2e-15, "float32": 1e-8}  # Ratios of squared singular va
 class Parafac2Solver:
     """The state of a sweep is C for this rank's slices, H, and the shared modes' factors."""
 
-    def __init__(self, data: Data, bounds: ndarray) -> None:
-        self.data, self.bounds = data, bounds
+    def __init__(self, data: Data, bounds: ndarray, nonnegative: Collection[int] = ()) -> None:
+        self.data, self.bounds, self.nonnegative = data, bounds, nonnegative
 
     def sweep(self, state: list[ndarray]) -> Iterate:
         data, team = self.data, self.data.partition.team
+        state = [np.maximum(f, 0) if m in self.nonnegative else f for m, f in enumerate(state)]
         C, H, *shared = state
         Z = data.mttkrp([np.empty(0), *shared], 0)
         grams_of_Z = self._grams(Z)
@@ -36,7 +44,7 @@ class Parafac2Solver:
         projected = E.mT @ grams_of_Z  # P[k].T @ X[k] @ V
 
         grams = [data.gram(factor, mode) for mode, factor in enumerate(shared, 1)]
-        C = np.einsum("kir,ir->kr", projected, H) @ self._invert(H.T @ H, *grams)
+        C = self._solve_weights(projected, H, math.prod(grams, start=H.T @ H))
         product, gram_of_C = team.sum(np.array([np.einsum("kir,kr->ir", projected, C), C.T @ C]))
         H = product @ self._invert(gram_of_C, *grams)
 
@@ -45,12 +53,20 @@ class Parafac2Solver:
         grams.insert(0, gram_of_C * (H.T @ H))
         for mode in range(1, len(factors)):
             product = data.mttkrp(factors, mode)
-            inverse = self._invert(*grams[:mode], *grams[mode + 1 :])
-            factors[mode] = multiply(product, inverse, data.n_threads)
+            others = math.prod(grams[1:mode] + grams[mode + 1 :], start=grams[0])
+            nonnegative = mode + 1 in self.nonnegative
+            factors[mode] = improve_rows(
+                factors[mode], product, others, nonnegative, data.n_threads
+            )
             grams[mode] = data.gram(factors[mode], mode)
         inner = np.einsum("ij,ij", product, factors[-1], dtype=np.float64)
         error = data.relative_error(data.sum_of_squares - 2 * inner + np.sum(math.prod(grams)))
-        return Iterate([C, H, *factors[1:]], state, team.follow_first(error))
+        return Iterate([C, H, *factors[1:]], (state, factors[0]), team.follow_first(error))
+
+    def rebuild(self, iterate: Iterate) -> ndarray:
+        """Return the dense model of the stacked slices."""
+        left, right = unfold([iterate.derived[1], *iterate.state[2:]])
+        return left @ right.T
 
     def projections(self, state: list[ndarray]) -> list[ndarray]:
         """Return the best P for a model. A slice shorter than the rank is padded with zeros."""
@@ -73,28 +89,42 @@ class Parafac2Solver:
         data = self.data
         grams_of_Z = self._grams(data.mttkrp([np.empty(0), *shared], 0))
         gram = math.prod((data.gram(f, mode) for mode, f in enumerate(shared, 1)), start=H.T @ H)
-        found = np.array(
-            [self._alternate(grams_of_Z, guess, H, self._invert(gram)) for guess in guesses]
-        )
+        found = np.array([self._alternate(grams_of_Z, guess, H, gram) for guess in guesses])
         explained = ((found @ gram) * found).sum(axis=2)
         # The first of near ties, so that rounding does not choose.
         best = (explained >= (1 - 1e-9) * explained.max(axis=0)).argmax(axis=0)
         return found[best, np.arange(len(best))]
 
-    def _alternate(
-        self, grams_of_Z: ndarray, guess: ndarray, H: ndarray, inverse: ndarray
-    ) -> ndarray:
+    def fill_in(self, guesses: ndarray, H: ndarray, shared: list[ndarray]) -> None:
+        """Replace the missing cells of new slices by their best model's, one slice at a time."""
+        data, cells = self.data, self.data.block.values.copy()
+        assert data.observed is not None
+        for rows in itertools.starmap(slice, itertools.pairwise(self.bounds)):
+            if not (observed := data.observed.values[rows]).all():
+                piece = local_data(np.where(observed, cells[rows], np.nan), 1)
+                solver = _SliceSolver(piece, np.array([0, len(observed)]), self.nonnegative)
+                cells[rows] = piece.unscale(solver.complete(guesses, H, shared))
+        self.data = replace(data, block=data.block.with_values(cells), observed=None)
+
+    def _alternate(self, grams_of_Z: ndarray, guess: ndarray, H: ndarray, gram: ndarray) -> ndarray:
         """Solve for P and for C in turn, until each slice has settled."""
         C, moving = np.tile(guess, (len(grams_of_Z), 1)), np.arange(len(grams_of_Z))
         precision = np.finfo(self.data.dtype).eps ** 0.6
         for _ in range(_MOST_FOLD_IN_STEPS):
             old, grams = C[moving], grams_of_Z[moving]
             projected = self._polar(grams, old, H).mT @ grams
-            C[moving] = new = np.einsum("kir,ir->kr", projected, H) @ inverse
+            C[moving] = new = self._solve_weights(projected, H, gram)
             moving = moving[np.abs(new - old).max(axis=1) > precision * np.abs(new).max(axis=1)]
             if len(moving) == 0:
                 break
         return C
+
+    def _solve_weights(self, projected: ndarray, H: ndarray, gram: ndarray) -> ndarray:
+        product = np.einsum("kir,ir->kr", projected, H)
+        if 0 not in self.nonnegative:
+            return product @ self._invert(gram)
+        lengths, cosines = to_cosines(gram)
+        return solve_rows(pack(cosines), product / lengths, True, self.data.n_threads)[0] / lengths
 
     def _grams(self, Z: ndarray) -> ndarray:
         # In float32, squaring would lose every direction below a thousandth of the largest.
@@ -116,3 +146,27 @@ class Parafac2Solver:
 
     def _invert(self, first: ndarray, *grams: ndarray) -> ndarray:
         return invert_gram(math.prod(grams, start=first), self.data.dtype)
+
+
+class _SliceSolver(Parafac2Solver):
+    """Fits P and the weights of one slice with missing cells; the rest of the model is fixed."""
+
+    def complete(self, guesses: ndarray, H: ndarray, shared: list[ndarray]) -> ndarray:
+        """Return the slice with its missing cells filled in."""
+        grams = (self.data.gram(f, mode) for mode, f in enumerate(shared, 1))
+        self._gram = math.prod(grams, start=H.T @ H)
+        gaps = Imputation(self, self.rebuild)
+        values, tol = gaps.guess(), np.finfo(self.data.dtype).eps ** 0.7
+        loop = Loop(gaps.sweep, lambda *_: False, _MOST_FOLD_IN_STEPS, tol, extrapolate=True)
+        for _ in range(2):  # The weights' signs are chosen again once the gaps are well filled.
+            start = [self.solve_slices(guesses, H, shared), H, *shared, values]
+            values = gaps.fill(loop.best_of([start].__getitem__).last.state[-1])
+        return self.data.block.values
+
+    def sweep(self, state: list[ndarray]) -> Iterate:
+        C, H, *shared = state
+        Z = self.data.mttkrp([np.empty(0), *shared], 0)
+        grams_of_Z = self._grams(Z)
+        E = self._polar(grams_of_Z, C, H)
+        C = self._solve_weights(E.mT @ grams_of_Z, H, self._gram)
+        return Iterate([C, H, *shared], (state, Z @ E[0] @ (H * C)), math.nan)

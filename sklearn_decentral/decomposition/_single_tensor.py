@@ -14,7 +14,7 @@ from .._checks import check_integer, check_memory
 from .._labels import as_labels, column_names
 from ..distributed import Shard, Team, agree_on_data, fingerprint, is_empty_shard, unwrap
 from ..tensor import SparseTensor
-from ..tensor._convert import Tensor, as_tensor, contents, fold, relabel
+from ..tensor._convert import Tensor, as_tensor, contents, fold, from_dense, relabel
 from ._base import Decomposition, check_not_empty, check_targets, warn_of_unseen
 from ._source import Source, pool_shards
 
@@ -57,6 +57,7 @@ class SingleTensorModel(Decomposition):
                 )
             absent = is_empty_shard(X) and not isinstance(part, SparseTensor)
             unfolded = np.empty((0, 0)) if absent else as_tensor(part)
+            self._check_tensor(unfolded)
             tensor = unfolded if is_empty_shard(X) else fold(unfolded, self.sample_shape)
             columns = column_names(part)
             check_targets(y, tensor.labels[0] if isinstance(tensor, SparseTensor) else None)
@@ -104,14 +105,15 @@ class SingleTensorModel(Decomposition):
         check_is_fitted(self)
         X = unwrap(X)
         tensor = as_tensor(X)
-        fitted_shape = self._sample_lengths()
+        self._check_tensor(tensor)
+        was_dense, fitted_shape = isinstance(tensor, np.ndarray), self._sample_lengths()
         check_not_empty(tensor.shape[:1])
         if (
             column_names(X)
             and self._column_labels is not None
             and not hasattr(self, "feature_names_in_")
         ):
-            X = tensor = _label_columns(tensor, column_names(X))
+            X = tensor = from_dense(tensor, [None, column_names(X)])  # type: ignore[arg-type]
         if tensor.ndim == 2 and not isinstance(X, SparseTensor):
             table = X if nw.dependencies.is_into_dataframe(X) else tensor
             validate_data(self, table, reset=False, skip_check_array=True)
@@ -127,10 +129,15 @@ class SingleTensorModel(Decomposition):
                 f"on samples of shape {fitted_shape}. Give new data the same modes, or labels."
             )
         warn_of_unseen(n_unseen)
+        if was_dense and isinstance(aligned, SparseTensor):  # NaN means missing only in an array.
+            return aligned.toarray(), tensor.toarray()  # type: ignore[union-attr]
         return aligned, tensor
 
+    def _check_tensor(self, tensor: Tensor) -> None:
+        """Refuse input that the parameters rule out."""
+
     def _sample_lengths(self) -> tuple[int, ...]:
-        return tuple(factor.shape[0] for factor in self.factors_[1:])
+        return self._shape()[1:]
 
     def _check_loadings(self, X: Any, n_columns: int) -> np.ndarray:
         """Validate the input of ``inverse_transform``, and the size of its result."""
@@ -147,8 +154,3 @@ class SingleTensorModel(Decomposition):
         shape = [self.n_features_in_] if self._folds_rows else self._sample_lengths()
         samples = cells.reshape(n_samples, *shape)
         return Shard(samples) if isinstance(like, Shard) else samples
-
-
-def _label_columns(matrix: Any, names: list[str] | None) -> SparseTensor:
-    coords = np.nonzero(matrix)
-    return SparseTensor(coords, matrix[coords], matrix.shape, [None, names])

@@ -28,6 +28,7 @@ class Slices:
     bounds: ndarray
     labels: ndarray | None = None  # Of the slices.
     mode_names: tuple[Any, ...] | None = None
+    framed_gaps: bool = False  # Whether ``stacked`` is sparse only to carry labels, and has NaN.
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -90,7 +91,10 @@ class Slices:
         coords[0] += np.repeat(bounds[:-1], [len(values) for _, values in entries])
         values = np.concatenate([values for _, values in entries], dtype=dtype)
         shape = (bounds[-1], *slices[0].shape[1:])
-        return cls(SparseTensor(coords, values, shape, [None, *labels[0]]), bounds)
+        gaps = all(isinstance(piece, ndarray) for piece in slices) and bool(np.isnan(values).any())
+        return cls(
+            SparseTensor(coords, values, shape, [None, *labels[0]]), bounds, framed_gaps=gaps
+        )
 
     def take_share(self, team: Team) -> Self:
         """Keep consecutive slices with about this rank's share of the entries."""
@@ -116,6 +120,8 @@ class Slices:
     def as_data(self, team: Team, n_threads: int) -> Data:
         """Prepare the stacked tensor, of which each rank has its own rows."""
         X, heights = self.stacked, team.share(len(self.stacked))
+        if isinstance(X, SparseTensor) and team.any(self.framed_gaps):
+            X = X.toarray()
         start = sum(heights[: team.rank])
         partition = Partition(team, (sum(heights), *X.shape[1:]), 0, slice(start, start + len(X)))
         if isinstance(X, ndarray):

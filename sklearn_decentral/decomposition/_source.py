@@ -1,5 +1,6 @@
 """The tensor that a team fits, whether each rank holds all of it or a shard."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ from ..tensor._layout import order_modes, split_rows
 from ..tensor._sparse_block import SparseBlock
 from ._data import Data, scale_block
 
+_ENTRIES_A_ROUND, _MOST_ROUNDS = 1 << 19, 32
+
 
 @dataclass(frozen=True)
 class Source:
@@ -25,7 +28,7 @@ class Source:
     shape: tuple[int, ...]
     sharded: bool = False
 
-    def split(self, team: Team, n_threads: int) -> Data:
+    def split(self, team: Team, n_threads: int, only_listed: bool = False) -> Data:
         """Take this rank's share: samples if dense, rows of the longest mode if sparse."""
         X = self.local
         block: Block
@@ -40,16 +43,29 @@ class Source:
             mode = order_modes(X.shape)[0]
             if self.sharded:
                 X, bounds = _send_to_owners(X, mode, team)
+                if only_listed:
+                    with team.together():
+                        check_listed_once(X)
             else:
                 bounds = split_rows(X.coords[mode], team.size, slice(0, X.shape[mode]))
             own = slice(*bounds[team.rank : team.rank + 2].tolist())
             block = SparseBlock(X, own, n_threads)
-        return scale_block(block, Partition(team, self.shape, mode, own), n_threads)
+        return scale_block(block, Partition(team, self.shape, mode, own), n_threads, only_listed)
 
 
-def local_data(X: Tensor, n_threads: int) -> Data:
+def check_listed_once(X: Tensor) -> None:
+    """Refuse sums where every entry should be one observation."""
+    if isinstance(X, SparseTensor) and X.summed_repeats:
+        raise ValueError(
+            "X lists some cells more than once, and their values were added up, which "
+            "unlisted='missing' would take for one observation. Build it with "
+            "SparseTensor.from_dataframe(..., aggregate='mean'), and give a cell to one shard."
+        )
+
+
+def local_data(X: Tensor, n_threads: int, only_listed: bool = False) -> Data:
     """Prepare a tensor for work on this process alone."""
-    return Source(X, X.shape).split(Team(), n_threads)
+    return Source(X, X.shape).split(Team(), n_threads, only_listed)
 
 
 def pool_shards(X: Tensor, team: Team, states_whole_shape: bool) -> Source:
@@ -95,17 +111,31 @@ def _unite_sparse(
         shape[mode] = len(united)
     with team.together():
         X = relabel(X, labels)[0]
-        values = X.values.astype(dtype, copy=False)
-        return SparseTensor(X.coords, values, shape, labels, mode_names=form["mode names"])
+        return X._restate(shape, labels, form["mode names"], dtype)
 
 
 def _send_to_owners(X: SparseTensor, mode: int, team: Team) -> tuple[SparseTensor, np.ndarray]:
-    """Deal out the rows of the longest mode by their nonzeros, so that repeats meet and add up."""
-    counts = team.sum(np.bincount(X.coords[mode], minlength=X.shape[mode])).cumsum()
-    cuts = counts.searchsorted(counts[-1] * np.arange(1, team.size) // team.size, side="right")
-    bounds = np.array([0, *np.minimum(cuts, X.shape[mode]), X.shape[mode]])
-    ends = X.coords[mode].searchsorted(bounds[1:-1].astype(X.coords.dtype))
-    coords = np.concatenate(team.backend.alltoall(np.split(X.coords.T, ends)))
-    values = np.concatenate(team.backend.alltoall(np.split(X.values, ends)))
-    with team.together():
-        return SparseTensor(coords.T, values, X.shape), bounds
+    """Deal out the rows of the longest mode by their nonzeros, so that repeats meet and add up.
+
+    A rank's rows come in several rounds, each sorted by itself, which keeps the temporaries small.
+    """
+    indices, length = X.coords[mode], X.shape[mode]
+    own_starts = indices.searchsorted(np.arange(length + 1, dtype=indices.dtype))
+    starts = team.sum(own_starts.astype(np.int64))
+    n_rounds = int(np.clip(starts[-1] // (team.size * _ENTRIES_A_ROUND), 1, _MOST_ROUNDS))
+    n_parts = team.size * n_rounds
+    cuts = starts[1:].searchsorted(starts[-1] * np.arange(1, n_parts) // n_parts, side="right")
+    cuts = np.array([0, *np.minimum(cuts, length), length])
+    bounds, ends = cuts[::n_rounds], own_starts[cuts]
+
+    def pieces() -> Iterator[SparseTensor]:
+        for first in range(n_rounds):
+            parts = [slice(*ends[k : k + 2]) for k in range(first, n_parts, n_rounds)]
+            coords = np.concatenate(team.backend.alltoall([X.coords.T[part] for part in parts]))
+            values = np.concatenate(team.backend.alltoall([X.values[part] for part in parts]))
+            with team.together():
+                piece = SparseTensor(coords.T, values, X.shape)
+            yield piece
+
+    most = starts[bounds[team.rank + 1]] - starts[bounds[team.rank]]
+    return SparseTensor._join(pieces(), most), bounds

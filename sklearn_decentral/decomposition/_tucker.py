@@ -3,6 +3,8 @@
 import math
 import warnings
 from collections.abc import Sequence
+from functools import partial
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -13,19 +15,24 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_integer, check_memory, check_option, check_real
+from .._estimator import Job
 from .._threads import single_threaded_blas
 from ..backends import Backend
 from ..distributed import is_empty_shard, keeps_shards
-from ..tensor._convert import Tensor
-from ..tensor._dense_block import multiply_mode
+from ..tensor._convert import Tensor, contents
 from ._base import Attributes, share_explained
 from ._data import Data
-from ._hooi import Factors, OrthogonalIteration, Ranks, check_size, sum_of_squares, truncate, unfold
-from ._kruskal import peak_signs
+from ._entries import tucker_entries
+from ._hooi import Factors, OrthogonalIteration, Ranks, check_size, sum_of_squares, unfold
+from ._imputation import Imputation
+from ._least_squares import pack, solve_observed, solve_rows
 from ._loop import Iterate
+from ._plan import Plan
 from ._single_tensor import SingleTensorModel
 from ._source import local_data
-from ._tucker_error import expand, true_error
+from ._tucker_error import expand, rebuild, true_error
+from ._tucker_form import canonical_form
+from ._tucker_nonnegative import NonnegativeTucker
 from ._tucker_start import (
     check_factors,
     given_start,
@@ -43,7 +50,7 @@ class TuckerDecomposition(SingleTensorModel):
     """Tucker decomposition, by higher-order orthogonal iteration.
 
     Models a dense or sparse tensor as a small core, multiplied in each mode by a factor with
-    orthonormal columns. Mode 0 holds the samples.
+    orthonormal columns. Mode 0 holds the samples. In a dense tensor, NaN or a mask means missing.
 
     Parameters
     ----------
@@ -58,9 +65,12 @@ class TuckerDecomposition(SingleTensorModel):
     max_iter : int, default=500
     init : {"hosvd", "random"} or list of arrays, default="hosvd"
         A randomized, sequentially truncated HOSVD; random factors; or one factor for each mode.
+    nonnegative : bool or list of modes, default=False
+        Give all modes, or some, nonnegative unit columns in place of orthonormal ones. If that is
+        all factors, the core is nonnegative too.
 
-    ``sample_shape``, ``warm_start``, ``backend``, ``n_threads``, ``random_state`` and ``verbose``
-    are those of :class:`CPDecomposition`.
+    ``sample_shape``, ``warm_start``, ``checkpoint``, ``backend``, ``n_threads``, ``random_state``
+    and ``verbose`` are those of :class:`CPDecomposition`.
 
     Attributes
     ----------
@@ -89,8 +99,10 @@ class TuckerDecomposition(SingleTensorModel):
         tol: float = 1e-7,
         max_iter: int = 500,
         init: Any = "hosvd",
+        nonnegative: bool | Sequence[int | str] = False,
         sample_shape: Sequence[int] | None = None,
         warm_start: bool = False,
+        checkpoint: str | PathLike[str] | None = None,
         backend: str | Backend = "serial",
         n_threads: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -101,8 +113,10 @@ class TuckerDecomposition(SingleTensorModel):
         self.tol = tol
         self.max_iter = max_iter
         self.init = init
+        self.nonnegative = nonnegative
         self.sample_shape = sample_shape
         self.warm_start = warm_start
+        self.checkpoint = checkpoint
         self.backend = backend
         self.n_threads = n_threads
         self.random_state = random_state
@@ -111,29 +125,45 @@ class TuckerDecomposition(SingleTensorModel):
     @with_callbacks
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the model to a dense or sparse tensor, or to this rank's part in a ``Shard``."""
-        warm = bool(self.warm_start) and hasattr(self, "factors_")
+        warm = self._is_warm()
         with self._job(X, fitted=warm) as job:
-            team, generator = job.team, np.random.default_rng(job.seed)
+            team = job.team
             source, described = self._read_training_data(X, y, team)
             with team.together():
                 ranks = self._ranks(source.shape)
                 sparse = not isinstance(source.local, ndarray)
                 check_size(source.shape, with_spares(source.shape, ranks), sparse)
-                given = self._given_factors(warm, source.shape, ranks, described)
-            solver = OrthogonalIteration(source.split(team, job.n_threads))
-            if self.max_error is not None:
-                start = start_for_error(
-                    solver, [r is None for r in ranks], self.max_error, generator
-                )
-            elif given is not None:
-                start = given_start(
-                    solver, [f if f is None else team.backend.broadcast(f) for f in given]
-                )
-            else:
-                start = _STARTS[self.init](solver, ranks, generator)
-            run = self._iterate(
-                team, X, y, solver.sweep, [start], lambda it: described | _describe(solver, it)
+                nonnegative = self._nonnegative_modes(len(ranks), described["mode_names_"])
+                given = self._given_factors(warm, source.shape, ranks, described, nonnegative)
+            self._open_checkpoint(job, X, contents(source.local), given)
+            data = source.split(team, job.n_threads)
+            data.require_observations()
+            solver = (
+                NonnegativeTucker(data, nonnegative) if nonnegative else OrthogonalIteration(data)
             )
+            gaps = None
+            if data.observed is not None:
+                if self.max_error is not None:
+                    team.refuse(
+                        ValueError(
+                            "X has missing cells, so max_error cannot choose the ranks. Give "
+                            "n_components, or use select_n_components."
+                        )
+                    )
+                gaps = Imputation(
+                    solver, lambda it: rebuild(data, it.derived, it.state[: len(ranks)])
+                )
+            plan = Plan(
+                solver.sweep,
+                partial(self._start, solver, ranks, given, job),
+                lambda iterate: described | _describe(solver, gaps, iterate, nonnegative),
+                n_starts=1,
+                extrapolate=bool(nonnegative or gaps),
+                # Orthonormal factors may turn freely between sweeps, so their steps mean nothing.
+                n_fixed=0 if nonnegative else len(ranks),
+                split={data.partition.mode: data.partition.n_own},
+            )
+            run = self._iterate(job, X, y, plan.with_gaps(gaps))
         self._warn_unless_converged(run)
         if self.max_error and self.relative_error_ > self.max_error:
             message = f"Rounding keeps the error at {self.relative_error_:.3g}, above max_error."
@@ -147,7 +177,7 @@ class TuckerDecomposition(SingleTensorModel):
         """
         if is_empty_shard(X):
             return np.empty((0, self._n_features_out), self.core_.dtype)
-        data, loadings = self._fold_in(self._read_new_data(X)[0])
+        data, loadings, _ = self._fold_in(self._read_new_data(X)[0])
         return np.ldexp(loadings, data.exponent)
 
     def inverse_transform(self, X: Any) -> Any:
@@ -164,8 +194,8 @@ class TuckerDecomposition(SingleTensorModel):
         if is_empty_shard(X):
             return math.nan
         aligned, whole = self._read_new_data(X)
-        data, loadings = self._fold_in(aligned)
-        return share_explained(sum_of_squares(loadings), data, aligned, whole)
+        data, _, explained = self._fold_in(aligned)
+        return share_explained(explained, data, aligned, whole)
 
     def to_tensorly(self) -> Any:
         """Return a copy of the model as a ``tensorly.tucker_tensor.TuckerTensor``."""
@@ -195,6 +225,35 @@ class TuckerDecomposition(SingleTensorModel):
             check_real("max_error", self.max_error)
             if self.warm_start or not (isinstance(self.init, str) and self.init == "hosvd"):
                 raise ValueError("max_error finds its own start. Leave init and warm_start unset.")
+            if self.nonnegative if np.isscalar(self.nonnegative) else len(self.nonnegative):  # type: ignore[arg-type]
+                raise ValueError(
+                    "max_error cannot choose ranks with nonnegative. Give n_components."
+                )
+
+    def _start(
+        self,
+        solver: OrthogonalIteration,
+        ranks: Ranks,
+        given: Factors | None,
+        job: Job,
+        number: int,
+    ) -> Factors:
+        plain, generator = OrthogonalIteration(solver.data), job.generator
+        if self.max_error is not None:
+            return start_for_error(plain, [r is None for r in ranks], self.max_error, generator)
+        if given is None:  # The HOSVD is much the same every time, so spare starts are random.
+            start = _STARTS["random" if number else self.init](plain, ranks, generator)
+        else:
+            share = job.team.backend.broadcast
+            start = given_start(plain, [f if f is None else share(f) for f in given])
+        if not isinstance(solver, NonnegativeTucker):
+            return start
+        if given is not None and start[0] is not None:  # A given start lacks mode 0.
+            start[0] = plain.sweep(start).state[0]
+        return solver.complete(start)
+
+    def _entries(self, coords: ndarray) -> ndarray:
+        return tucker_entries(self.core_, self.factors_, coords)
 
     def _ranks(self, shape: tuple[int, ...]) -> Ranks:
         ranks: Any = (
@@ -207,12 +266,23 @@ class TuckerDecomposition(SingleTensorModel):
         return [rank and min(int(rank), length) for rank, length in zip(ranks, shape, strict=True)]
 
     def _given_factors(
-        self, warm: bool, shape: tuple[int, ...], ranks: Ranks, described: Attributes
+        self,
+        warm: bool,
+        shape: tuple[int, ...],
+        ranks: Ranks,
+        described: Attributes,
+        nonnegative: frozenset[int],
     ) -> Factors | None:
         if warm:
             shapes = [(n, rank or n) for n, rank in zip(shape[1:], ranks[1:], strict=True)]
-            return check_factors([None, *self._warm_factors(1, shapes, described)], shape, ranks)
-        return None if isinstance(self.init, str) else check_factors(self.init, shape, ranks)
+            return check_factors(
+                [None, *self._warm_factors(1, shapes, described)], shape, ranks, nonnegative
+            )
+        return (
+            None
+            if isinstance(self.init, str)
+            else check_factors(self.init, shape, ranks, nonnegative)
+        )
 
     def _shared_factors(self, dtype: np.dtype) -> Factors:
         return [
@@ -229,40 +299,70 @@ class TuckerDecomposition(SingleTensorModel):
             return None
         slices = unfold(self.core_, 0).astype(np.float64)
         slices /= np.abs(slices).max() or 1
-        lengths = np.linalg.norm(slices, axis=1, keepdims=True)
+        lengths = np.sqrt(np.sum(slices * self._times_grams(slices), axis=1, keepdims=True))
         # A slice at the level of rounding has no direction.
         return slices / np.where(
             lengths > np.finfo(self.core_.dtype).eps ** 0.7 * lengths.max(), lengths, np.inf
         )
 
-    def _fold_in(self, tensor: Tensor) -> tuple[Data, ndarray]:
-        n_bytes = 2 * len(tensor) * math.prod(self.core_.shape[1:]) * tensor.dtype.itemsize
+    def _times_grams(self, cores: ndarray) -> ndarray:
+        """Multiply flattened cores by the shared factors' Gram matrices, to take inner products."""
+        if self.nonnegative is False:
+            return cores
+        grams = [f if f is None else f.T @ f for f in self._shared_factors(np.dtype(float))]
+        return expand(cores.reshape(-1, *self.core_.shape[1:]), grams).reshape(cores.shape)
+
+    def _fold_in(self, tensor: Tensor) -> tuple[Data, ndarray, float]:
+        """Return the data of new samples, their loadings, and the sum of squares explained."""
+        size = math.prod(self.core_.shape[1:])
+        n_bytes = 2 * len(tensor) * size * tensor.dtype.itemsize
         check_memory(n_bytes, f"The cores of {len(tensor)} samples", "Transform fewer at once.")
         with single_threaded_blas():
-            data = local_data(tensor, self._count_threads())
-            cores, slices = (
-                unfold(data.block.project(self._shared_factors(data.dtype)), 0),
-                self._unit_slices(),
+            data, slices = local_data(tensor, self._count_threads()), self._unit_slices()
+            product = unfold(data.block.project(self._shared_factors(data.dtype)), 0)
+            if slices is not None:
+                product = product @ slices.T.astype(data.dtype)
+            modes = self._nonnegative_modes(tensor.ndim, self.mode_names_)
+            if not modes and data.observed is None:
+                return data, product, sum_of_squares(product)
+            whole = slices is None
+            n_bytes = (
+                24 * product.shape[1] * (size if data.observed is None else self.n_features_in_)
             )
-            return data, cores if slices is None else cores @ slices.T.astype(data.dtype)
+            check_memory(n_bytes, "The samples' basis", "Lower n_components.")
+            slices = np.eye(size) if slices is None else slices
+            nonnegative = (
+                bool(modes) and modes >= self._readable_factors().keys() if whole else 0 in modes
+            )
+            if data.observed is None:
+                gram = pack(slices @ self._times_grams(slices).T)
+                return data, *solve_rows(gram, product, nonnegative, data.n_threads)
+            cores = slices.reshape(-1, *self.core_.shape[1:])
+            basis = unfold(expand(cores, self._shared_factors(cores.dtype)), 0)
+            observed = unfold(data.observed.values, 0)
+            return data, *solve_observed(basis, observed, product, nonnegative, data.n_threads)
 
 
-def _describe(solver: OrthogonalIteration, iterate: Iterate) -> Attributes:
+def _describe(
+    solver: OrthogonalIteration,
+    gaps: Imputation | None,
+    iterate: Iterate,
+    nonnegative: frozenset[int],
+) -> Attributes:
     """Bring a model into canonical form, and measure it."""
+    iterate = gaps.restore(iterate) if gaps else iterate
     data, partition = solver.data, solver.data.partition
     factors = [
         partition.team.concatenate(f) if m == partition.mode and f is not None else f
-        for m, f in enumerate(iterate.state)
+        for m, f in enumerate(iterate.state[: len(partition.shape)])
     ]
-    core, factors = truncate(
-        iterate.derived, factors, [f if f is None else f.shape[1] for f in factors]
-    )
-    for mode, factor in enumerate(factors):
-        if factor is not None:
-            signs = peak_signs(factor).astype(data.dtype)
-            core, factors[mode] = multiply_mode(core, np.diag(signs), mode), factor * signs
+    core, factors = canonical_form(iterate.derived, factors, nonnegative)
+    core = core.astype(data.dtype, copy=False)
     held = [f if f is None else f[partition.rows(mode)] for mode, f in enumerate(factors)]
-    error = true_error(solver, core, held, iterate.error)
+    if gaps:
+        error = gaps.error_of(rebuild(data, core.astype(np.float64), held))
+    else:
+        error = true_error(solver, core, held, iterate.error)
     with partition.team.together():
         core = np.ascontiguousarray(data.unscale(core))
     pairs = zip(factors, partition.shape, strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..tensor._dense_block import DenseBlock, multiply_mode
+from ._data import Data
 from ._hooi import Factors, OrthogonalIteration, sum_of_squares
 from ._kruskal import CANCELLATION
 
@@ -38,6 +39,12 @@ def _squared_distance(solver: OrthogonalIteration, core: ndarray, held: Factors)
         )
         total += sum_of_squares(expand(cores, [None, *held[1:]]) - X[rows])
     return float(partition.team.sum(np.array([total]))[0])
+
+
+def rebuild(data: Data, core: ndarray, held: Factors) -> ndarray:
+    """Return the model of this rank's dense block."""
+    core = core[data.partition.own].copy() if held[0] is None else core
+    return expand(core, [f if f is None else f.astype(core.dtype, copy=False) for f in held])
 
 
 def expand(core: ndarray, factors: Factors) -> ndarray:

@@ -1,5 +1,6 @@
 """Starting points for Tucker, and ranks for a target error."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,9 @@ def _sketch(solver: OrthogonalIteration, ranks: Ranks, generator: np.random.Gene
     return solver.sweep(solver.sweep(random_start(solver, ranks, generator)).state)
 
 
-def check_factors(init: Any, shape: tuple[int, ...], ranks: Ranks) -> Factors:
+def check_factors(
+    init: Any, shape: tuple[int, ...], ranks: Ranks, nonnegative: Collection[int]
+) -> Factors:
     """Validate a user's start. Whole modes, and the length of mode 0, play no part."""
     factors = list(list_factors(init))
     if len(factors) != len(shape):
@@ -90,5 +93,6 @@ def check_factors(init: Any, shape: tuple[int, ...], ranks: Ranks) -> Factors:
                 f"init needs a finite factor of shape {(length, rank)} for mode {mode}, "
                 f"got shape {factor.shape}."
             )
-        factors[mode] = np.linalg.qr(factor)[0] if mode else factor
+        kept = mode == 0 or (mode in nonnegative and factor.min() >= 0)
+        factors[mode] = factor / (factor.max() or 1) if kept else np.linalg.qr(factor)[0]
     return factors

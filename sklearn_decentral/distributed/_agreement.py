@@ -1,7 +1,7 @@
 """The check, before work starts, that all ranks were asked to fit the same model."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from numbers import Real
 from typing import Any
 
@@ -12,16 +12,21 @@ from sklearn.base import BaseEstimator
 from ..backends import detect_launch
 from ._team import Team
 
-_MAY_DIFFER = ("backend", "n_threads", "verbose")
+_MAY_DIFFER = ("backend", "checkpoint", "n_threads", "verbose")
+
+
+def model_parameters(estimator: BaseEstimator) -> dict[str, Any]:
+    """Return the parameters that the model depends on."""
+    parameters = {"estimator": type(estimator).__name__} | estimator.get_params(False)
+    return {name: value for name, value in parameters.items() if name not in _MAY_DIFFER}
 
 
 def agree_on_parameters(team: Team, estimator: BaseEstimator, **state: Any) -> None:
     """Compare the estimators' parameters, and any other ``state`` that the fit starts from."""
     if team.size == 1:
         return
-    parameters = {"estimator": type(estimator).__name__, **estimator.get_params(False), **state}
     with team.together():
-        described = {n: _describe(value) for n, value in parameters.items() if n not in _MAY_DIFFER}
+        described = {n: _describe(v) for n, v in (model_parameters(estimator) | state).items()}
     team.require_same("parameters", dict(enumerate(team.share(described))))
 
 
@@ -79,6 +84,8 @@ def _parts(value: Any) -> Iterable[Any] | None:
     """Return what a container holds, or None for a plain value."""
     if isinstance(value, dict):
         return sorted(value.items(), key=lambda item: repr(item[0]))
+    if isinstance(value, Set):
+        return sorted(value, key=repr)
     if issparse(value):
         return value.shape, *find(value)
     # networkx graphs, topologies and pyttb models

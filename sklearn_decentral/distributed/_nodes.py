@@ -1,6 +1,6 @@
 """Which rank hosts which nodes. Sums over nodes run in node order, whoever hosts them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Self
 
@@ -8,6 +8,15 @@ import numpy as np
 
 from .._threads import split_evenly
 from ._team import Team
+
+
+def mean_in_order(rows: np.ndarray) -> np.ndarray:
+    """Average one row after the other. NumPy's order would depend on the number of columns."""
+    mean = rows[0].copy()
+    for row in rows[1:]:
+        mean += row
+    mean /= len(rows)
+    return mean
 
 
 class Nodes:
@@ -18,6 +27,7 @@ class Nodes:
         self.blocks = [range(*ends) for ends in pairwise(np.cumsum([0, *counts]).tolist())]
         self.own = self.blocks[team.rank]
         self.count = sum(counts)
+        self.ranks = np.repeat(np.arange(len(counts)), counts)  # Of each node.
 
     @classmethod
     def evenly(cls, team: Team, n_nodes: int) -> Self:
@@ -39,22 +49,23 @@ class Nodes:
         return self.team.sum(everyones).sum(axis=0)
 
     def average(self, rows: np.ndarray, *, on_server: bool = False) -> np.ndarray:
-        """Return the mean row. Each rank averages a part of the columns, or rank 0 all of them."""
+        """Return the mean row."""
+        return self.reduce(rows, mean_in_order, on_server)
+
+    def reduce(
+        self, rows: np.ndarray, combine: Callable[[np.ndarray], np.ndarray], on_server: bool
+    ) -> np.ndarray:
+        """Combine all nodes' rows into one. Each rank takes some columns, or rank 0 all of them."""
         team, width = self.team, rows.shape[1]
-        if team.size > 1:
-            parts = split_evenly(width, team.size)
-            if on_server:
-                parts = [slice(0, width)] + [slice(0, 0)] * (team.size - 1)
-            widths = [part.stop - part.start for part in parts]
-            shapes = [(len(block), widths[team.rank]) for block in self.blocks]
-            rows = np.concatenate(self._swap([rows[:, part] for part in parts], shapes))
-        mean = rows[0].copy()
-        for row in rows[1:]:
-            mean += row
-        mean /= self.count
-        if team.size > 1:
-            mean = np.concatenate(self._swap([mean] * team.size, [(n,) for n in widths]))
-        return mean
+        if team.size == 1:
+            return combine(rows)
+        parts = split_evenly(width, team.size)
+        if on_server:
+            parts = [slice(0, width)] + [slice(0, 0)] * (team.size - 1)
+        widths = [part.stop - part.start for part in parts]
+        shapes = [(len(block), widths[team.rank]) for block in self.blocks]
+        own = combine(np.concatenate(self._swap([rows[:, part] for part in parts], shapes)))
+        return np.concatenate(self._swap([own] * team.size, [(n,) for n in widths]))
 
     def _swap(self, parts: list[np.ndarray], shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
         expected = {rank: np.empty(shape, parts[0].dtype) for rank, shape in enumerate(shapes)}

@@ -20,6 +20,10 @@ class Partition:
     mode: int
     own: slice
 
+    @property
+    def n_own(self) -> int:
+        return self.own.stop - self.own.start
+
     def rows(self, mode: int) -> slice:
         """Return the rows of a mode's factor that this rank holds."""
         return self.own if mode == self.mode else slice(0, self.shape[mode])

@@ -1,6 +1,7 @@
 """The marker for data of which each rank holds only a part."""
 
 import inspect
+from collections.abc import Sized
 from functools import wraps
 from typing import Any, NoReturn
 
@@ -43,9 +44,11 @@ def unwrap(X: Any) -> Any:
 
 def is_empty_shard(X: Any) -> bool:
     """Tell whether X is a Shard without samples."""
-    return (
-        isinstance(X, Shard) and (X.data.shape[0] if hasattr(X.data, "shape") else len(X.data)) == 0
-    )
+    if not isinstance(X, Shard):
+        return False
+    if hasattr(X.data, "shape"):
+        return bool(X.data.shape[0] == 0)
+    return isinstance(X.data, Sized) and len(X.data) == 0
 
 
 def keeps_shards(cls: Any) -> Any:

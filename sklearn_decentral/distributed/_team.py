@@ -51,6 +51,18 @@ class Team:
         """Stack the ranks' arrays along their first axis."""
         return array if self.size == 1 else np.concatenate(self.backend.allgather(array))
 
+    def collect(self, array: np.ndarray) -> np.ndarray:
+        """Stack the ranks' arrays on rank 0 alone. The others get no rows."""
+        if self.size == 1:
+            return array
+        return np.concatenate(self.backend.alltoall([array] + [array[:0]] * (self.size - 1)))
+
+    def deal(self, array: np.ndarray, n_rows: int) -> np.ndarray:
+        """Undo ``collect``: take the next ``n_rows`` of rank 0's array."""
+        if self.size == 1:
+            return array
+        return self.backend.alltoall(np.split(array, np.cumsum(self.share(n_rows))[:-1]))[0]
+
     def share(self, message: Any) -> list[Any]:
         """Return every rank's message, sent as JSON."""
         if self.size == 1:

@@ -1,6 +1,8 @@
-"""Pictures of topologies and of training. Drawing needs the ``plot`` extra."""
+"""Pictures of components, ranks, topologies and training. Drawing needs the ``plot`` extra."""
 
+from ._components import ComponentsDisplay
 from ._convergence import ConvergenceDisplay
+from ._rank import RankDisplay
 from ._topology import TopologyDisplay
 
-__all__ = ["ConvergenceDisplay", "TopologyDisplay"]
+__all__ = ["ComponentsDisplay", "ConvergenceDisplay", "RankDisplay", "TopologyDisplay"]

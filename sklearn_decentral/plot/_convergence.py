@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from .._checks import check_option
-from ._common import as_text, fitted_attribute, get_axes
+from ._common import as_text, fitted_attribute, get_axes, scale_for
 
 _AXIS_LABELS = {
     "loss": "Training loss",
+    "objective": "Objective, relative to the data",
     "consensus_distance": "Nodes' distance from their average",
     "bytes_sent": "Bytes sent by the busiest node in an epoch",
     "bytes_received": "Bytes received by the busiest node in an epoch",
@@ -18,13 +19,14 @@ _MOST_MARKERS = 30
 
 
 class ConvergenceDisplay:
-    """One quantity of a fit's history, by epoch.
+    """One quantity of a fit's history, by epoch or by sweep.
 
     Parameters
     ----------
     history : dict of ndarray
         An estimator's ``history_``.
-    quantity : {"loss", "consensus_distance", "bytes_sent", "bytes_received"}, default="loss"
+    quantity : str, default=None
+        A key of the history. By default D-PSGD's "loss", or a decomposition's "objective".
     name : str, default=None
         The curve's entry in the legend.
 
@@ -36,7 +38,7 @@ class ConvergenceDisplay:
     """
 
     def __init__(
-        self, history: Mapping[str, Any], *, quantity: str = "loss", name: str | None = None
+        self, history: Mapping[str, Any], *, quantity: str | None = None, name: str | None = None
     ) -> None:
         self.history = history
         self.quantity = quantity
@@ -44,17 +46,19 @@ class ConvergenceDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, quantity: str = "loss", name: str | None = None, ax: Any = None,
-        **line_kwargs: Any,
+        cls, estimator: Any, *, quantity: str | None = None, name: str | None = None,
+        ax: Any = None, **line_kwargs: Any,
     ) -> Self:  # fmt: skip
-        """Plot the history of a fitted estimator, which may be inside a pipeline or a search."""
+        """Plot the history of a fitted estimator, which may be in a pipeline or a search."""
         history = fitted_attribute(estimator, "history_")
         return cls(history, quantity=quantity, name=name).plot(ax, **line_kwargs)
 
     def plot(self, ax: Any = None, **line_kwargs: Any) -> Self:
         """Add the curve to ``ax``, or to a new figure. ``line_kwargs`` go to ``Axes.plot``."""
-        check_option("quantity", self.quantity, _AXIS_LABELS)
-        values = np.asarray(self.history[self.quantity])
+        known = [name for name in _AXIS_LABELS if name in self.history]
+        quantity = next(iter(known), "loss") if self.quantity is None else self.quantity
+        check_option("quantity", quantity, known)
+        values = np.asarray(self.history[quantity])
         ax = get_axes(ax)
         style = {"marker": "." if len(values) <= _MOST_MARKERS else ""}
         if self.name is not None:
@@ -62,9 +66,10 @@ class ConvergenceDisplay:
             style["label"] = " " * str(self.name).startswith("_") + as_text(self.name)
         (self.line_,) = ax.plot(np.arange(1, len(values) + 1), values, **style | line_kwargs)
         drawn = np.concatenate([line.get_ydata() for line in ax.lines])
-        spans_decades = 0 < 20 * drawn.min() < drawn.max()
-        ax.set(xlabel="Epoch", ylabel=_AXIS_LABELS[self.quantity])
-        ax.set_yscale("log" if spans_decades else "linear")
+        ax.set(
+            xlabel="Sweep" if quantity == "objective" else "Epoch", ylabel=_AXIS_LABELS[quantity]
+        )
+        ax.set_yscale(scale_for(drawn))
         if ax.get_xscale() == "linear":
             ax.locator_params(axis="x", integer=True, min_n_ticks=1)
         if ax.get_legend_handles_labels()[0]:

@@ -6,21 +6,18 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .._checks import check_flag, check_integer, check_memory, check_option, check_real
+from .._checks import check_flag, check_integer, check_memory, check_option, check_real, is_auto
 from .._estimator import DistributedEstimator, Job, Progress
-from ..distributed import Nodes, Team
+from ..distributed import Nodes
 from ..topology import Topology, complete, make_topology, star
 from ._batches import Batches
+from ._compression import check_compression
 from ._loop import ALGORITHMS, CENTRALIZED, SCHEDULES, Trainer
 
 _USUAL_NODES = 8
 _FEWEST_ROWS_A_NODE = 32
 _ROUNDS_AN_EPOCH = 64  # Few enough for backends whose rounds take milliseconds.
 _COPIES_A_NODE = 6
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 def diverged(step_size: float) -> ValueError:
@@ -34,6 +31,7 @@ class BaseDPSGD(DistributedEstimator):
 
     algorithm: str
     batch_size: int | str
+    compression: str | float | None
     local_steps: int | str
     momentum: float
     n_nodes: int | str
@@ -46,6 +44,7 @@ class BaseDPSGD(DistributedEstimator):
         super()._check_parameters()
         check_option("algorithm", self.algorithm, ALGORITHMS)
         check_option("schedule", self.schedule, SCHEDULES)
+        check_compression(self.compression, self.algorithm in CENTRALIZED)
         check_flag("shuffle", self.shuffle)
         for name in ("batch_size", "local_steps", "n_nodes"):
             if not is_auto(value := getattr(self, name)):
@@ -67,7 +66,7 @@ class BaseDPSGD(DistributedEstimator):
         n_rows = sum(rows_by_rank or [n_local_rows])
         n_holders = np.count_nonzero(rows_by_rank or [1])
         with team.together():
-            topology = self._choose_topology(team, n_rows, int(n_holders))
+            topology = self._choose_topology(job, n_rows, int(n_holders))
             n_nodes = topology.n_nodes
             if rows_by_rank is None:
                 nodes = Nodes.evenly(team, n_nodes)
@@ -87,13 +86,17 @@ class BaseDPSGD(DistributedEstimator):
         if is_auto(local_steps):  # Nodes with unlike data drift apart between rounds.
             local_steps = -(-batches.n_steps // _ROUNDS_AN_EPOCH) if batches.nodes_are_alike else 1
         settings = self.algorithm, self.schedule, self.momentum, int(local_steps)
-        return Trainer(batches, topology, *settings, job.n_threads)
+        return Trainer(
+            batches, topology, *settings, self.compression, job.n_threads, job.checkpoint
+        )
 
-    def _choose_topology(self, team: Team, n_rows: int, n_holders: int) -> Topology:
+    def _choose_topology(self, job: Job, n_rows: int, n_holders: int) -> Topology:
         n_nodes = None if is_auto(self.n_nodes) else int(self.n_nodes)
+        if saved := job.checkpoint.saved:  # "auto" may have had other processes to fill.
+            n_nodes = saved["n_nodes"]
         if n_nodes is None and isinstance(self.topology, str):
             n_nodes = max(
-                min(max(_USUAL_NODES, team.size), n_rows // _FEWEST_ROWS_A_NODE), n_holders
+                min(max(_USUAL_NODES, job.team.size), n_rows // _FEWEST_ROWS_A_NODE), n_holders
             )
         topology = make_topology(self.topology, n_nodes)
         if topology.n_nodes < n_holders:
@@ -135,3 +138,8 @@ class BaseDPSGD(DistributedEstimator):
 
         trainer.report = report
         return progress
+
+    def _finish(self, trainer: Trainer, progress: Progress, model: dict[str, Any]) -> None:
+        trainer.checkpoint.save_last(trainer.journal.describe, finished=not trainer.interrupted)
+        self._store(model | self._describe_training(trainer))
+        progress.finish()

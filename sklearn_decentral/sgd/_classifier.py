@@ -1,5 +1,6 @@
 """The linear classifier."""
 
+from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -55,10 +56,14 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
     algorithm : str, default="dpsgd"
         ``"dpsgd"``, ``"dpsgd-step-first"``, ``"gradient-tracking"`` (for shards that differ), or
         the centralized ``"allreduce"`` and ``"parameter-server"``.
+    compression : {"float16", "int8", "top-k"} or float, default=None
+        Send 16 or 8 bits for each change, or only the largest tenth of them, or another share.
     shuffle : bool, default=True
         Deal the rows out afresh in each epoch. If False, each node keeps consecutive rows.
     warm_start : bool, default=False
         Start from the fitted coefficients.
+    checkpoint : str or path, default=None
+        A directory in which ``fit`` saves progress. The same fit, run again, resumes from there.
     backend : {"serial", "horovod", "ring", "mpi"} or Backend, default="serial"
     n_threads : int, default=None
         By default, this process's share of the cores.
@@ -109,8 +114,10 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
         n_nodes: int | str = "auto",
         topology: Any = "ring",
         algorithm: str = "dpsgd",
+        compression: str | float | None = None,
         shuffle: bool = True,
         warm_start: bool = False,
+        checkpoint: str | PathLike[str] | None = None,
         backend: str | Backend = "serial",
         n_threads: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -133,8 +140,10 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
         self.n_nodes = n_nodes
         self.topology = topology
         self.algorithm = algorithm
+        self.compression = compression
         self.shuffle = shuffle
         self.warm_start = warm_start
+        self.checkpoint = checkpoint
         self.backend = backend
         self.n_threads = n_threads
         self.random_state = random_state

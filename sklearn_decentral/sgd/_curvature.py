@@ -9,6 +9,7 @@ from numpy import ndarray
 from scipy.linalg import eigh, qr
 
 from ._columns import Columns
+from ._compression import mixing_pace
 from ._kernels import Scaling
 from ._linear_problem import LinearProblem
 from ._loop import Trainer
@@ -176,5 +177,6 @@ class Curvature:
         noise = batches.pool(lengths @ (shares * h**2)) / batches.pool((shares * h).sum(axis=0))
         # Gossip averages the noise of a few nodes; momentum adds it up over many steps.
         noise /= batches.mean_size * np.sqrt(batches.nodes.count) * (1 - self._trainer.momentum)
+        noise /= mixing_pace(self._trainer.compression)
         bound = steepest / (0.75 * self._trainer.stability_limit) + 2 * caution * noise
         return 1 / np.maximum(batches.imbalance * bound, 1e-100)

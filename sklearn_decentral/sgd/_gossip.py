@@ -33,25 +33,24 @@ class Gossip:
                 place[ours] = n_places + np.arange(len(ours))
                 n_places += len(ours)
         self._starts, self._sources = weights.indptr.astype(np.intp), place[weights.indices]
-        self._weights = weights.data
+        self._weights, self.n_heard = weights.data, n_places - len(own)
 
-    def start(self, rows: ndarray, out: ndarray) -> Callable[[], ndarray]:
-        """Start sending. The function returned waits, and puts the mixed rows into ``out``."""
-        pending = None
-        if self._team.size > 1:
-            pending = self._team.backend.exchange(
-                {rank: rows[picked] for rank, picked in self._sent.items()},
-                {r: np.empty((n, rows.shape[1]), rows.dtype) for r, n in self._n_received.items()},
-            )
+    def send(self, rows: ndarray) -> Callable[[], ndarray]:
+        """Start sending own nodes' rows. The function returned waits for the neighbours' rows."""
+        if self._team.size == 1:
+            return lambda: rows[:0]
+        pending = self._team.backend.exchange(
+            {rank: rows[picked] for rank, picked in self._sent.items()},
+            {r: np.empty((n, *rows.shape[1:]), rows.dtype) for r, n in self._n_received.items()},
+        )
+        return lambda: np.concatenate([rows[:0], *pending.result().values()])
 
-        def finish() -> ndarray:
-            others = np.concatenate([rows[:0], *pending.result().values()]) if pending else rows[:0]
-            arguments = self._starts, self._sources, self._weights, rows, others, out
-            parts = split_evenly(len(rows), worthwhile_threads(8 * rows.size, self._n_threads))
-            run_each(lambda part: _mix(part.start, part.stop, *arguments), parts)
-            return out
-
-        return finish
+    def mix(self, own: ndarray, others: ndarray, out: ndarray) -> ndarray:
+        """Put the own nodes' mixed rows into ``out``."""
+        arguments = self._starts, self._sources, self._weights, own, others, out
+        parts = split_evenly(len(own), worthwhile_threads(8 * own.size, self._n_threads))
+        run_each(lambda part: _mix(part.start, part.stop, *arguments), parts)
+        return out
 
 
 @kernel

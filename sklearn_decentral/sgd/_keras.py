@@ -5,6 +5,8 @@ import random
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,16 +17,17 @@ from sklearn.callback import with_callbacks
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._checks import is_auto
 from .._labels import column_names
 from ..backends import Backend
 from ..distributed import Shard, Team, agree_on_data, unwrap
-from ._base import BaseDPSGD, diverged, is_auto
+from ._base import BaseDPSGD, diverged
 from ._features import agree_on_features
 from ._loop import Trainer
 from ._targets import check_class_weight, encode_classes, read_targets, weigh_classes
 
 if TYPE_CHECKING:
-    from ._keras_problem import KerasProblem, Network
+    from ._keras_problem import Network
 
 _STEP_WITHOUT_MOMENTUM = 0.5
 _LARGEST_AUTO_STEP = 0.1
@@ -58,7 +61,7 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
         Steps in a round; the last one communicates.
     max_iter : int, default=20
         The number of epochs.
-    n_nodes, topology, algorithm, shuffle, backend, verbose
+    n_nodes, topology, algorithm, compression, shuffle, checkpoint, backend, verbose
         As for :class:`DPSGDClassifier`.
     warm_start : bool, default=False
         Start from the weights of ``model_``.
@@ -98,8 +101,10 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
         n_nodes: int | str = "auto",
         topology: Any = "ring",
         algorithm: str = "dpsgd",
+        compression: str | float | None = None,
         shuffle: bool = True,
         warm_start: bool = False,
+        checkpoint: str | PathLike[str] | None = None,
         backend: str | Backend = "serial",
         n_threads: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -116,8 +121,10 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
         self.n_nodes = n_nodes
         self.topology = topology
         self.algorithm = algorithm
+        self.compression = compression
         self.shuffle = shuffle
         self.warm_start = warm_start
+        self.checkpoint = checkpoint
         self.backend = backend
         self.n_threads = n_threads
         self.random_state = random_state
@@ -141,11 +148,13 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
             classes, codes = encode_classes(labels, team, sharded, known)
             weights = weigh_classes(self.class_weight, classes, codes, weights, team, sharded)
 
-            def build() -> "Network":
-                return self._build_network(samples.shape[1:], len(classes), job.seed)
-
+            build = partial(self._build_network, samples.shape[1:], len(classes))
+            if self.checkpoint is not None:
+                with team.together(), _seeded(0):  # An unseeded fit's seed is in its checkpoint.
+                    start = [build(0).contents(), continues and self.model_.get_weights()]
+                self._open_checkpoint(job, X, [samples, labels, weights], start)
             with team.together():
-                working, result = build(), build()
+                working, result = build(job.seed), build(job.seed)
                 if working.model is result.model:
                     raise ValueError("build_model must return a new model each time it is called.")
                 if continues:
@@ -171,13 +180,14 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
                 fitted = {"model_": network.model, "classes_": classes, "step_size_": step_size}
                 return described | fitted | {"_network": network}
 
-            progress = self._watch(trainer, X, y, lambda average: describe(average, build()))
+            progress = self._watch(
+                trainer, X, y, lambda average: describe(average, build(job.seed))
+            )
             average = trainer.run(problem, problem.start, step_size, self.max_iter)
             loss_of_guessing = mean_weight * np.log(len(classes))
-            if _blew_up(trainer, problem, loss_of_guessing) or not np.isfinite(average).all():
+            if _blew_up(trainer, loss_of_guessing) or not np.isfinite(average).all():
                 team.refuse(diverged(step_size))
-            self._store(describe(average, result) | self._describe_training(trainer))
-            progress.finish()
+            self._finish(trainer, progress, describe(average, result))
         return self
 
     def decision_function(self, X: Any) -> ndarray:
@@ -268,10 +278,8 @@ def _agree_on_shapes(team: Team, sample_shape: tuple[int, ...], variables: list[
     team.require_same("models", dict(enumerate(team.share(shapes))))
 
 
-def _blew_up(trainer: Trainer, problem: "KerasProblem", loss_of_guessing: float) -> bool:
+def _blew_up(trainer: Trainer, loss_of_guessing: float) -> bool:
     """Tell whether the loss ended high, or soared: units that die of that leave it finite."""
-    nodes, losses = trainer.nodes, np.array(trainer.history["loss"])
-    assert problem.first_losses is not None
-    at_start = nodes.total(problem.first_losses) / (nodes.count * trainer.batches.mean_size)
-    usual = max(float(at_start), loss_of_guessing)
+    losses = np.array(trainer.history["loss"])
+    usual = max(trainer.journal.first_loss, loss_of_guessing)
     return not (losses[-1] <= 5 * usual and losses.max() <= 100 * usual)

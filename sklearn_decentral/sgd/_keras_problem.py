@@ -108,6 +108,28 @@ class Network:
             logits[rows] = self._infer(tf.constant(X[rows].astype(self.input_dtype))).numpy()
         return logits
 
+    def contents(self) -> list[Any]:
+        """List what tells this network from another: its weights, and what training computes."""
+
+        def call(X: Any) -> Any:
+            variables = self.model.trainable_variables, self.model.non_trainable_variables
+            values = ([tf.convert_to_tensor(v) for v in some] for some in variables)
+            return self.model.stateless_call(*values, X, training=True, return_losses=True)
+
+        graph = tf.function(call, autograph=False).get_concrete_function(self.input_spec).graph
+        operations = [
+            [
+                op.type,
+                {
+                    name: str(value)
+                    for name, value in op.node_def.attr.items()
+                    if name[0] != "_" and value.WhichOneof("value") != "func"
+                },
+            ]
+            for op in graph.get_operations()
+        ]
+        return [operations, self.model.get_weights()]
+
     @cached_property
     def _infer(self) -> Any:
         infer = tf.function(lambda X: self.logits(self.model(X, training=False)))
@@ -140,8 +162,6 @@ class KerasProblem:
         self.start = flatten(self._variables, network.dtype)
         self._memory = self._shorten_memory()
         self._inflow = np.empty((len(own), len(self._memory)), network.dtype)
-        self._streams = [np.random.default_rng([batches.seed, node, 0, 1]) for node in own]
-        self.first_losses: ndarray | None = None
         # Nodes that ran at once would multiply a GPU's memory use, and gain nothing.
         n_parts = 1 if tf.config.get_visible_devices("GPU") else min(n_threads, len(own))
         self._parts = split_evenly(len(own), max(n_parts, 1))
@@ -181,9 +201,14 @@ class KerasProblem:
                 self._inflow[i] = statistics - self._memory * x[i, n:]
 
         run_each(evaluate, self._parts)
-        if self.first_losses is None:
-            self.first_losses = losses
         return losses
+
+    def start_epoch(self, epoch: int) -> None:
+        seed, own = self._batches.seed, self._batches.nodes.own
+        self._streams = [np.random.default_rng([seed, node, epoch, 1]) for node in own]
+
+    def units(self) -> ndarray:
+        return np.ones_like(self.start)
 
     def after_step(self, x: ndarray, step_size: float) -> None:
         """Blend the batch's statistics into those that gossip may have changed meanwhile."""

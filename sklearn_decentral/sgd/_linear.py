@@ -9,11 +9,11 @@ from numpy import ndarray
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._checks import check_flag, check_memory, check_option, check_real, check_unmasked
+from .._checks import check_flag, check_memory, check_option, check_real, check_unmasked, is_auto
 from .._estimator import Job
 from .._labels import column_names
 from ..distributed import Shard, Team, agree_on_data, unwrap
-from ._base import BaseDPSGD, is_auto
+from ._base import BaseDPSGD
 from ._columns import Columns, for_kernels
 from ._curvature import MOST_FOR_ALL_DIRECTIONS, Curvature
 from ._cycles import Solution, minimize
@@ -86,7 +86,10 @@ class LinearDPSGD(BaseDPSGD, ABC):
                     y, sample_weight, matrix.shape[0], self._numeric_targets
                 )
                 columns, far_rows, distances = self._measure_columns(matrix, partial, job.n_threads)
-            agree_on_data(team, [for_kernels(matrix), targets, weights], sharded)
+            contents = [for_kernels(matrix), targets, weights]
+            agree_on_data(team, contents, sharded)
+            if not partial:
+                self._open_checkpoint(job, X, contents, continues and [self.coef_, self.intercept_])
             matrix, described = agree_on_features(matrix, column_names(unwrap(X)), team)
             columns = columns.pool(team) if sharded else columns
             loss, intercept, about_targets = self._read_loss(
@@ -135,12 +138,8 @@ class LinearDPSGD(BaseDPSGD, ABC):
                 parameters, converged = newton.minimize(self.max_iter)
                 parameters = team.backend.broadcast(parameters)  # CPU types may round differently.
                 solution = Solution(parameters, solution.first_step, not team.any(not converged))
-            self._store(
-                describe(solution.parameters)
-                | self._describe_training(trainer)
-                | {"step_size_": solution.first_step}
-            )
-            progress.finish()
+            model = describe(solution.parameters) | {"step_size_": solution.first_step}
+            self._finish(trainer, progress, model)
         if self.tol and not (partial or solution.converged or trainer.interrupted):
             self._warn_unconverged(self.tol)
         return self

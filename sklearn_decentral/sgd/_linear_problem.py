@@ -70,6 +70,14 @@ class LinearProblem:
         )
         return losses
 
+    def start_epoch(self, epoch: int) -> None:
+        """Do nothing: the gradients are not random."""
+
+    def units(self) -> ndarray:
+        """Take them from the preconditioner, which knows the features' scales."""
+        diagonal = self.scaling.diagonal
+        return np.sqrt(np.where(diagonal > 0, diagonal, 1)).repeat(self.n_outputs)
+
     def after_step(self, x: ndarray, step_size: float) -> None:
         """Take the L1 penalty's proximal step, for which the preconditioner is diagonal."""
         if self.l1:

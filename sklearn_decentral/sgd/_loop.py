@@ -15,22 +15,25 @@ and the ``local_steps - 1`` steps before it are x ← x - γ G(x).
 """  # noqa: RUF002
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 from numpy import ndarray
 
+from ..distributed import Checkpoint
 from ..topology import Topology
 from ._batches import Batches
+from ._compression import Codec
 from ._gossip import Gossip
+from ._journal import Journal, NodeState
+from ._mixing import Average, CompressedAverage, CompressedGossip, Mixer, PlainGossip
 from ._optimizer import Optimizer
 
 CENTRALIZED = ("allreduce", "parameter-server")
 ALGORITHMS = ("dpsgd", "dpsgd-step-first", "gradient-tracking", *CENTRALIZED)
 SCHEDULES = ("linear", "constant")
-_HISTORY = ("loss", "consensus_distance", "bytes_sent", "bytes_received")
 
 
 class Problem(Protocol):
@@ -43,6 +46,12 @@ class Problem(Protocol):
 
         Returns each node's summed loss.
         """
+
+    def start_epoch(self, epoch: int) -> None:
+        """Set any random streams, so that a resumed fit has the same."""
+
+    def units(self) -> ndarray:
+        """Return the size of a typical change in each parameter, up to a common factor."""
 
     def after_step(self, x: ndarray, step_size: float) -> None:
         """Make, in place, the changes that no gradient describes.
@@ -64,16 +73,18 @@ class Trainer:
     schedule: str
     momentum: float
     local_steps: int
+    compression: str | float | None
     n_threads: int
+    checkpoint: Checkpoint
     # Gets the nodes' average after each epoch, and returns True to stop.
     report: Callable[[ndarray], bool] | None = None
-    history: dict[str, list[float]] = field(default_factory=lambda: {key: [] for key in _HISTORY})
     interrupted: bool = False
 
     def __post_init__(self) -> None:
         self.nodes = self.batches.nodes
         self._gossips = [Gossip(W, self.nodes, self.n_threads) for W in self.topology.matrices]
-        self._n_rounds = 0
+        self.journal = Journal(self.checkpoint, self.nodes)
+        self.history = self.journal.history
 
     @property
     def n_epochs(self) -> int:
@@ -103,73 +114,106 @@ class Trainer:
 
         Stops early, and returns NaN, if an epoch's loss is not below ``ceiling``.
         """
-        batches, bounds = self.batches, self.batches.bounds
-        x = np.tile(start, (len(self.nodes.own), 1))
-        gradient, spare = np.empty_like(x), np.empty_like(x)
-        optimizer = Optimizer(
-            x, self.momentum, self.algorithm == "gradient-tracking", self.n_threads
-        )
-        n_steps = n_epochs * batches.n_steps
-        for epoch in range(n_epochs):
-            order, losses, first_round = (
-                batches.order(self.n_epochs),
-                np.zeros(len(x)),
-                self._n_rounds,
-            )
-            for batch in range(batches.n_steps):
-                t = epoch * batches.n_steps + batch
-                step = step_size * (1 - t / n_steps if self.schedule == "linear" else 1)
-                ends_round = (t + 1) % self.local_steps == 0
-                gossip = self._gossips[self._n_rounds % len(self._gossips)]
-                overlaps = ends_round and self.algorithm == "dpsgd"
-
-                finish_mixing = gossip.start(x, spare) if overlaps else None
-                losses += problem.gradients(x, order, bounds[batch], bounds[batch + 1], gradient)
-                if finish_mixing:
-                    x, spare = finish_mixing(), x
-                optimizer.descend(x, gradient, step)
-                problem.after_step(x, step / (1 - self.momentum))
-
-                if ends_round and self.algorithm in CENTRALIZED:
-                    x[:] = self.nodes.average(x, on_server=self.algorithm == "parameter-server")
-                elif ends_round and not overlaps:
-                    finish_mixing = gossip.start(x, spare)
-                    optimizer.track(gossip, self.local_steps)
-                    x, spare = finish_mixing(), x
-                self._n_rounds += ends_round
-            average = self._record(problem, x, losses, self._n_rounds - first_round)
+        journal = self.journal
+        if (average := journal.recall(n_epochs)) is not None:
+            return average
+        state = self._begin(problem, start)
+        for epoch in range(journal.resume(n_epochs, state), n_epochs):
+            average = self._run_epoch(problem, state, step_size, epoch, n_epochs)
             if not self.history["loss"][-1] < ceiling:
-                return np.full_like(start, np.nan)
-            self.interrupted = self.report is not None and self.report(average)
-            if self.interrupted or stop():
+                average = np.full_like(start, np.nan)
+                journal.end_run(n_epochs, average)
                 break
+            if has_ended := epoch + 1 == n_epochs or stop():
+                journal.end_run(n_epochs, average)
+            else:
+                journal.end_epoch(n_epochs, epoch + 1, state)
+            self.interrupted = self.report is not None and self.report(average)
+            if self.interrupted or has_ended:
+                break
+        assert average is not None
         return average
 
-    def _record(self, problem: Problem, x: ndarray, losses: ndarray, n_rounds: int) -> ndarray:
+    def _begin(self, problem: Problem, start: ndarray) -> NodeState:
+        nodes, tracks = self.nodes, self.algorithm == "gradient-tracking"
+        codec = None
+        if self.compression is not None and nodes.count > 1:
+            codec = Codec.create(self.compression, problem.units())
+        self._message_bytes = codec.coder.n_bytes if codec else start.nbytes
+
+        def mixers(first: ndarray) -> list[Mixer]:
+            if self.algorithm in CENTRALIZED:
+                where = nodes, self.algorithm == "parameter-server"
+                return [CompressedAverage(*where, codec, first) if codec else Average(*where)]
+            return [
+                CompressedGossip(gossip, codec, first, len(x)) if codec else PlainGossip(gossip)
+                for gossip in self._gossips
+            ]
+
+        x = np.tile(start, (len(nodes.own), 1))
+        optimizer = Optimizer(x, self.momentum, tracks, self.n_threads)
+        return NodeState(x, optimizer, mixers(start), mixers(0 * start) if tracks else [])
+
+    def _run_epoch(
+        self, problem: Problem, state: NodeState, step_size: float, epoch: int, n_epochs: int
+    ) -> ndarray:
+        """Return the nodes' average."""
+        batches, bounds, journal = self.batches, self.batches.bounds, self.journal
+        order, first_round = batches.order(self.n_epochs), journal.n_rounds
+        problem.start_epoch(self.n_epochs)
+        x, losses = state.x, np.empty((batches.n_steps, len(state.x)))
+        gradient, spare = np.empty_like(x), np.empty_like(x)
+        for batch in range(batches.n_steps):
+            t = epoch * batches.n_steps + batch
+            step = step_size * (1 - t / (n_epochs * batches.n_steps) * (self.schedule == "linear"))
+            ends_round = (t + 1) % self.local_steps == 0
+            turn = journal.n_rounds % len(state.mixers)
+            overlaps = ends_round and self.algorithm == "dpsgd"
+
+            finish_mixing = state.mixers[turn].start(x, spare) if overlaps else None
+            losses[batch] = problem.gradients(x, order, bounds[batch], bounds[batch + 1], gradient)
+            if finish_mixing:
+                x, spare = finish_mixing(), x
+            state.optimizer.descend(x, gradient, step)
+            problem.after_step(x, step / (1 - self.momentum))
+
+            if ends_round and not overlaps:
+                finish_mixing = state.mixers[turn].start(x, spare)
+                if state.trackers:
+                    state.optimizer.track(state.trackers[turn], self.local_steps)
+                x, spare = finish_mixing(), x
+            journal.n_rounds += ends_round
+        state.x = x
+        return self._record(problem, x, losses, range(first_round, journal.n_rounds))
+
+    def _record(self, problem: Problem, x: ndarray, losses: ndarray, rounds: range) -> ndarray:
         average = self.nodes.average(x)
         distances = [np.square(row - average, dtype=np.float64).sum() for row in x]
-        loss, distance = self.nodes.total(np.column_stack([losses, distances]))
-        sent, received = self._busiest_traffic(self._n_rounds - n_rounds, n_rounds) * average.nbytes
+        by_node = np.column_stack([losses.cumsum(axis=0)[-1], distances, losses[0]])
+        loss, distance, first_loss = self.nodes.total(by_node)
+        if self.n_epochs == 0:
+            self.journal.first_loss = first_loss / (self.nodes.count * self.batches.mean_size)
+        sent, received = self._busiest_traffic(rounds) * self._message_bytes
         entries = (
             loss / self.batches.n_rows + problem.penalty(average),
             np.sqrt(distance / self.nodes.count),
             round(sent),
             round(received),
         )
-        for key, entry in zip(_HISTORY, entries, strict=True):
-            self.history[key].append(entry)
+        for values, entry in zip(self.history.values(), entries, strict=True):
+            values.append(entry)
         return average
 
-    def _busiest_traffic(self, first_round: int, n_rounds: int) -> ndarray:
-        """Count the models sent and received, as if each node had a host of its own."""
+    def _busiest_traffic(self, rounds: range) -> ndarray:
+        """Count the messages sent and received, as if each node had a host of its own."""
         n_others = self.nodes.count - 1
         if self.algorithm in CENTRALIZED:
             each_way = (
                 2 * n_others / self.nodes.count if self.algorithm == "allreduce" else n_others
             )
-            return np.full(2, n_rounds * each_way)
+            return np.full(2, len(rounds) * each_way)
         links = self.topology.n_links
-        traffic = links[np.arange(first_round, first_round + n_rounds) % len(links)].sum(axis=0)
+        traffic = links[np.array(rounds, int) % len(links)].sum(axis=0)
         return traffic[:, traffic.sum(axis=0).argmax()] * (
             1 + (self.algorithm == "gradient-tracking")
         )

@@ -5,7 +5,7 @@ from numpy import ndarray
 
 from .._simd import kernel
 from .._threads import run_each, split_evenly, worthwhile_threads
-from ._gossip import Gossip
+from ._mixing import Mixer
 
 
 class Optimizer:
@@ -15,8 +15,10 @@ class Optimizer:
         self._momentum, self._tracks = x.dtype.type(momentum), tracks
         self._velocity = np.zeros_like(x) if momentum else x[:0]
         self._parts = split_evenly(len(x), worthwhile_threads(8 * x.size, n_threads))
+        self.arrays = [self._velocity] if momentum else []  # Its whole state.
         if tracks:
             self._correction, self._round_sum = np.zeros_like(x), np.zeros_like(x)
+            self.arrays += [self._correction, self._round_sum]
 
     def descend(self, x: ndarray, gradient: ndarray, step_size: float) -> None:
         if self._tracks:
@@ -25,12 +27,11 @@ class Optimizer:
         arguments = self._momentum, x.dtype.type(step_size)
         run_each(lambda i: _descend(x[i], gradient[i], self._velocity[i], *arguments), self._parts)
 
-    def track(self, gossip: Gossip, n_steps: int) -> None:
+    def track(self, mixer: Mixer, n_steps: int) -> None:
         """Move each correction so that the node's gradient of this round joins its neighbours'."""
-        if self._tracks:
-            mixed = gossip.start(self._round_sum, np.empty_like(self._round_sum))()
-            self._correction += (mixed - self._round_sum) / n_steps
-            self._round_sum.fill(0)
+        mixed = mixer.start(self._round_sum, np.empty_like(self._round_sum))()
+        self._correction += (mixed - self._round_sum) / n_steps
+        self._round_sum.fill(0)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The linear regressor."""
 
+from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -56,8 +57,10 @@ class DPSGDRegressor(RegressorMixin, LinearDPSGD):
         n_nodes: int | str = "auto",
         topology: Any = "ring",
         algorithm: str = "dpsgd",
+        compression: str | float | None = None,
         shuffle: bool = True,
         warm_start: bool = False,
+        checkpoint: str | PathLike[str] | None = None,
         backend: str | Backend = "serial",
         n_threads: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -80,8 +83,10 @@ class DPSGDRegressor(RegressorMixin, LinearDPSGD):
         self.n_nodes = n_nodes
         self.topology = topology
         self.algorithm = algorithm
+        self.compression = compression
         self.shuffle = shuffle
         self.warm_start = warm_start
+        self.checkpoint = checkpoint
         self.backend = backend
         self.n_threads = n_threads
         self.random_state = random_state

@@ -29,6 +29,10 @@ class Block(ABC):
     def project(self, factors: Sequence[np.ndarray | None]) -> np.ndarray:
         """Multiply each mode by its transposed factor, and keep the modes that have None."""
 
+    @abstractmethod
+    def with_values(self, values: np.ndarray) -> "Block":
+        """Return a block with other values in the same cells."""
+
     def sum_of_squares(self) -> float:
         """Sum in float64. The result may overflow or underflow."""
         flat, total = self.values.reshape(-1), 0.0
@@ -42,7 +46,10 @@ class Block(ABC):
         """Return the largest absolute value, and refuse values that are not finite."""
         largest = np.maximum(self.values.max(initial=0), -self.values.min(initial=0))
         if np.isnan(largest):
-            raise ValueError("X contains NaN, and missing cells are not supported. Fill them in.")
+            raise ValueError(
+                "A sparse X contains NaN. Leave those entries out; with unlisted='missing', "
+                "CPDecomposition then takes them as missing."
+            )
         if np.isinf(largest):
             raise ValueError("X contains infinity. Remove or clip those values.")
         return float(largest)

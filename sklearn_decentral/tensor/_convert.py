@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
-from .._checks import check_unmasked
 from .._labels import find
 from ._sparse_tensor import SparseTensor
 
@@ -37,12 +36,14 @@ def as_sparse_tensor(X: Any) -> SparseTensor | None:
 
 
 def as_tensor(X: Any) -> Tensor:
-    """Convert input of any kind. Its values are not yet known to be finite."""
+    """Convert input of any kind. Masked cells become NaN; infinity is not yet refused."""
     if (sparse := as_sparse_tensor(X)) is not None:
         return sparse
     if type(X).__module__.startswith("pyttb"):
         X = X.double()
-    check_unmasked(X)
+    if isinstance(X, list | tuple) and any(map(np.ma.is_masked, X)):
+        X = np.ma.stack(X)
+    mask = np.ma.getmask(X) if np.ma.isMaskedArray(X) else np.False_
     X = check_array(
         X,
         dtype=(np.float64, np.float32),
@@ -53,7 +54,7 @@ def as_tensor(X: Any) -> Tensor:
         ensure_min_features=0,
         input_name="X",
     )
-    return np.asarray(X)
+    return np.where(mask, np.nan, np.asarray(X)) if mask.any() else np.asarray(X)
 
 
 def fold(X: Tensor, sample_shape: Sequence[int] | None) -> Tensor:
@@ -84,16 +85,23 @@ def relabel(X: SparseTensor, labels: Sequence[np.ndarray | None]) -> tuple[Spars
     }
     if not moves:
         return X, 0
-    coords, shape, new_labels = X.coords.astype(np.int64), list(X.shape), list(X.labels)
+    coords, shape, new_labels = X.coords.copy(), list(X.shape), list(X.labels)
     for mode, positions in moves.items():
-        coords[mode] = positions[coords[mode]]
+        coords[mode] = positions.astype(coords.dtype)[coords[mode]]
         new_labels[mode] = labels[mode]
         shape[mode] = len(labels[mode])  # type: ignore[arg-type]  # Modes in moves have labels.
-    kept = (coords >= 0).all(axis=0)
+    n_unseen = sum(int((positions < 0).sum()) for positions in moves.values())
+    kept = (coords >= 0).all(axis=0) if n_unseen else slice(None)
     moved = SparseTensor(
         coords[:, kept], X.values[kept], shape, new_labels, mode_names=X.mode_names
     )
-    return moved, sum(int((positions < 0).sum()) for positions in moves.values())
+    return moved, n_unseen
+
+
+def from_dense(X: np.ndarray, labels: Sequence[Any] | None) -> SparseTensor:
+    """Put labels on a dense tensor, by listing its nonzeros and NaN."""
+    coords = np.nonzero(X)
+    return SparseTensor(coords, X[coords], X.shape, labels)
 
 
 def contents(X: Tensor) -> list[Any]:

@@ -33,6 +33,9 @@ class DenseBlock(Block):
         self._first_product = -1, np.empty(0), np.empty(0)  # Mode, factor and their product.
         self._seen: dict[int, np.ndarray] = {}
 
+    def with_values(self, values: np.ndarray) -> "DenseBlock":
+        return DenseBlock(values, self._n_threads)
+
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         rank = factors[mode - 1].shape[1]
         if self.values.size == 0:

@@ -13,7 +13,7 @@ import numpy as np
 from numba.extending import overload
 from numpy import ndarray
 
-from .._simd import Lanes, broadcast, inlined, kernel, load, prefetch, store
+from .._simd import Lanes, broadcast, inlined, kernel, load, prefetch, store, sum_lanes
 from ._layout import SHORT_ROW
 
 Arrays = tuple[ndarray, ...]
@@ -121,3 +121,15 @@ def mttkrp_for_leaf(
                 term = times_rows(shared, leaf_factors, leaves, n, lanes) * values[n]
                 store(out, targets[n], load(out, targets[n], lanes) + term)
                 n += ONE
+
+
+@kernel
+def add_model_values(
+    starts: ndarray, indices: Arrays, root_factor: ndarray, factors: Arrays, out: ndarray,
+    lanes: Lanes,
+) -> None:  # fmt: skip
+    """Add to ``out`` the sum of each nonzero's product of rows."""
+    for row in range(len(starts) - 1):
+        root_row = load(root_factor, row, lanes)
+        for n in range(starts[row], starts[row + 1]):
+            out[n] += sum_lanes(times_rows(root_row, factors, indices, np.uint64(n), lanes))

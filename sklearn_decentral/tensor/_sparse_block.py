@@ -1,6 +1,7 @@
 """The sparse MTTKRP: packs factors for the SIMD kernels and spreads rows over threads."""
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ from .._simd import make_lanes, read_only
 from .._threads import run_each, worthwhile_threads
 from ._block import Block
 from ._layout import order_modes, split_rows
-from ._mttkrp import mttkrp_for_fibers, mttkrp_for_leaf, mttkrp_for_root
+from ._mttkrp import add_model_values, mttkrp_for_fibers, mttkrp_for_leaf, mttkrp_for_root
 from ._sparse_projection import SparseProjection
 from ._sparse_tensor import SparseTensor
 
@@ -39,6 +40,33 @@ class SparseBlock(Block):
         self._projections: dict[tuple[int, ...], SparseProjection] = {}
         self._packed: dict[int, tuple[np.ndarray, list[np.ndarray]]] = {}
 
+    def with_values(self, values: np.ndarray) -> "SparseBlock":
+        block = copy(self)
+        block.values, block._projections, block._packed = values, {}, dict(self._packed)
+        return block
+
+    def indices(self) -> list[np.ndarray]:
+        """Return the entries' indices within the block, in each mode."""
+        return [i - self._first_row if m == self._root else i for m, i in enumerate(self._indices)]
+
+    def model_values(self, factors: Sequence[np.ndarray]) -> np.ndarray:
+        """Return a CP model's values at the entries."""
+        out = np.zeros(len(self.values), factors[0].dtype)
+        packed = [self._pack(mode, factor) for mode, factor in enumerate(factors)]
+
+        def work(rows: slice) -> None:
+            starts, _, fibers, leaves = self._nonzeros(rows, self._leaves)
+            for panels in zip(*packed, strict=True):
+                root_factor = panels[self._root][rows]
+                add_model_values(
+                    starts, (fibers, *leaves), root_factor,
+                    tuple(panels[mode] for mode in (self._fiber, *self._leaves)),
+                    out, make_lanes(root_factor.shape[1]),
+                )  # fmt: skip
+
+        run_each(work, self._parts)
+        return out
+
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         panels = {m: self._pack(m, factor) for m, factor in enumerate(factors) if m != mode}
         compute = self._gather if mode == self._root else self._scatter
@@ -52,9 +80,7 @@ class SparseBlock(Block):
     def project(self, factors: Sequence[np.ndarray | None]) -> np.ndarray:
         kept = tuple(mode for mode, factor in enumerate(factors) if factor is None)
         if kept not in self._projections:
-            indices = list(self._indices)
-            indices[self._root] = indices[self._root] - self._first_row
-            arguments = indices, self.values, self.shape, kept, self._n_threads
+            arguments = self.indices(), self.values, self.shape, kept, self._n_threads
             self._projections[kept] = SparseProjection(*arguments)
         return self._projections[kept](factors)
 
@@ -107,9 +133,9 @@ class SparseBlock(Block):
         n_copies = max(1, len(self.values) // (4 * self.shape[mode] + 1))
         step = -(-len(self._parts) // n_copies)
         groups = [self._parts[first : first + step] for first in range(0, len(self._parts), step)]
-        total, *copies = run_each(work, groups)
-        for copy in copies:
-            total += copy
+        total, *others = run_each(work, groups)
+        for other in others:
+            total += other
         return total
 
     def _nonzeros(self, rows: slice, leaves: list[int]) -> tuple:

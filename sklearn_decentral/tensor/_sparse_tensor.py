@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._checks import check_memory, check_option
 from .._labels import as_labels, find, has_repeats, is_indexed_by
 from .._simd import read_only
 from ._frames import read_frame
-from ._layout import arrange
+from ._layout import arrange, order_modes
 
 
 class SparseTensor:
@@ -42,6 +43,8 @@ class SparseTensor:
     labels : tuple
         For each mode, an array of labels or None.
     mode_names : tuple of str or None
+    summed_repeats : bool
+        Whether some coordinate was given more than once, and its values were added up.
 
     Examples
     --------
@@ -52,6 +55,8 @@ class SparseTensor:
     >>> X[[1]].labels[0]
     array(['bob'], dtype=object)
     """
+
+    summed_repeats = False
 
     def __init__(
         self,
@@ -70,6 +75,7 @@ class SparseTensor:
         if self.mode_names is not None and len(set(self.mode_names)) != len(coords):
             raise ValueError(f"mode_names must be {len(coords)} distinct names, got {mode_names}.")
         self._coords, self._values = arrange(coords, values, self._shape)
+        self.summed_repeats = self.nnz < len(values)
 
     @classmethod
     def from_dataframe(
@@ -107,6 +113,7 @@ class SparseTensor:
         tensor = cls(coords, numbers, labels=labels, mode_names=modes)
         if aggregate == "mean":
             tensor.values /= cls(coords, np.ones(len(numbers)), tensor.shape).values
+            tensor.summed_repeats = False
         return tensor
 
     @property
@@ -207,7 +214,39 @@ class SparseTensor:
         coords = np.vstack([by_row[first[picked] + copy_number], self._coords[1:, picked]])
         labels = (rows if self.labels[0] is None else self.labels[0][rows], *self.labels[1:])
         shape = (len(rows), *self.shape[1:])
-        return type(self)(coords, self._values[picked], shape, labels, mode_names=self.mode_names)
+        part = type(self)(coords, self._values[picked], shape, labels, mode_names=self.mode_names)
+        part.summed_repeats = self.summed_repeats
+        return part
+
+    def _restate(
+        self, shape: Sequence[int], labels: Sequence[Any], mode_names: Any, dtype: np.dtype
+    ) -> Self:
+        """Put the entries in a larger shape. They are shared, if their order suits it."""
+        values = self._values.astype(dtype, copy=False)
+        fits = order_modes(shape) == order_modes(self.shape) and max(shape) < 2**31
+        given = slice(0 if fits else None)
+        new = type(self)(
+            self._coords[:, given], values[given], shape, labels, mode_names=mode_names
+        )
+        if fits:
+            new._coords, new._values = self._coords, values
+        return new
+
+    @classmethod
+    def _join(cls, pieces: Iterator[Self], most: int) -> Self:
+        """Join tensors of one shape, which hold consecutive rows of its longest mode."""
+        whole = next(pieces)
+        coords, values = (
+            np.empty((whole.ndim, most), whole.coords.dtype),
+            np.empty(most, whole.dtype),
+        )
+        nnz = 0
+        for piece in chain([whole], pieces):
+            part, nnz = slice(nnz, nnz + piece.nnz), nnz + piece.nnz
+            coords[:, part], values[part] = piece.coords, piece.values
+        whole._coords, whole._values = coords[:, :nnz], values[:nnz]
+        whole.summed_repeats = nnz < most
+        return whole
 
     def __len__(self) -> int:
         return self.shape[0]

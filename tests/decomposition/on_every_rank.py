@@ -1,10 +1,13 @@
-"""Checks of Tucker and PARAFAC2 that run inside a multi-process job."""
+"""Checks of the decompositions that run inside a multi-process job."""
 
 import numpy as np
+import pytest
+from sklearn.base import clone
 
-from sklearn_decentral import PARAFAC2, Shard, TuckerDecomposition
+from sklearn_decentral import DEDICOM, PARAFAC2, CPDecomposition, Shard, TuckerDecomposition
+from sklearn_decentral.model_selection import select_n_components
 
-from ..tensors import assert_same_model, random_dense, to_sparse, uneven_part
+from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
 
 DENSE = random_dense((13, 17, 6), density=0.5)
 SETTINGS = {"tol": 0, "max_iter": 3, "random_state": 0}
@@ -39,4 +42,48 @@ def parafac2_gives_the_serial_model(backend):
             )
 
 
-CHECKS = [tucker_gives_the_serial_model, parafac2_gives_the_serial_model]
+GAPPY = np.where(DENSE == 0, np.nan, planted(DENSE.shape, 3, noise=0.3) ** 2)
+LISTED = to_sparse(np.nan_to_num(GAPPY))
+VARIANTS = [
+    (CPDecomposition(3, nonnegative=[0, 1], alpha=0.1), GAPPY),
+    (CPDecomposition(3, loss="poisson"), LISTED),
+    (DEDICOM(3), to_sparse(DENSE[:5, :6])),
+    (TuckerDecomposition(3, nonnegative=True), GAPPY),
+    (CPDecomposition(3, unlisted="missing", alpha=0.1, init="random"), LISTED),
+    (CPDecomposition(3, nonnegative=True, n_init=2), LISTED),
+    (CPDecomposition(3, loss="poisson"), GAPPY),
+    (TuckerDecomposition((None, 3, 2)), GAPPY),
+    (TuckerDecomposition(3, nonnegative=[1]), LISTED),
+    (PARAFAC2(2, nonnegative=True), GAPPY),
+    (DEDICOM(2, nonnegative=True), np.abs(DENSE[:, :6])),
+    (DEDICOM(2), to_sparse(DENSE[:, :13, 0])),
+]
+
+
+def variants_give_the_serial_model(backend, variants=VARIANTS[:4]):
+    for template, X in variants:
+        expected = clone(template).set_params(**SETTINGS).fit(X)
+        model = clone(expected).set_params(backend=backend)
+        for given in (X, Shard(X[uneven_part(len(X), backend)])):
+            if isinstance(model, DEDICOM) and X.ndim == 2 and given is not X:
+                continue
+            assert_same_model(model.fit(given), expected)
+
+
+def further_variants_give_the_serial_model(backend):
+    variants_give_the_serial_model(backend, VARIANTS[4:])
+    serial, ours = (
+        select_n_components(CPDecomposition(backend=b, **SETTINGS), GAPPY, [1, 2], n_starts=2).table
+        for b in ("serial", backend)
+    )
+    np.testing.assert_allclose(list(ours.values()), list(serial.values()), rtol=1e-6)
+    overlapping = Shard(to_sparse(DENSE * (1 + backend.rank)))
+    with pytest.raises(ValueError, match="more than once"):
+        CPDecomposition(unlisted="missing", backend=backend).fit(overlapping)
+
+
+CHECKS = [
+    tucker_gives_the_serial_model,
+    parafac2_gives_the_serial_model,
+    variants_give_the_serial_model,
+]

@@ -143,7 +143,7 @@ def test_a_model_too_large_for_memory_is_refused():
 
 
 @both_forms
-@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@pytest.mark.parametrize(("value", "message"), [(np.inf, "infinity"), (-np.inf, "infinity")])
 def test_values_that_are_not_finite(form, value, message):
     X, model = BINARY.copy(), fit(BINARY)
     X[1, 2, 3] = value
@@ -156,7 +156,7 @@ def test_values_that_are_not_finite(form, value, message):
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (np.ma.masked_equal(BINARY, 1), "masked"),
+        (np.ma.masked_all((3, 4)), "Every cell"),
         (BINARY[:0], "0 sample"),
         (to_sparse(BINARY[:, :0]), "0 feature"),
         (np.ones(5), "2D"),

@@ -16,16 +16,19 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from sklearn_decentral import CPDecomposition, Shard, SparseTensor
+from sklearn_decentral import CPDecomposition, Shard, SparseTensor, TuckerDecomposition
 from sklearn_decentral.backends import BackendError, get_backend
 from sklearn_decentral.backends.testing import check_backend
+from sklearn_decentral.decomposition import _source
 
 from ..callbacks import AtSweep
 from ..decomposition import on_every_rank as decompositions
+from ..embedding import on_every_rank as embedding
 from ..sgd import linear_on_every_rank as linear
 from ..sgd.keras_on_every_rank import keras_gives_the_serial_model
 from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
 from ..test_examples import run_example, write_events
+from . import checkpoints
 
 DENSE = random_dense((13, 17, 6), density=0.4)
 
@@ -67,6 +70,24 @@ def sparse_shards_give_the_serial_model(backend):
         to_sparse(DENSE)[backend.rank :: backend.size],
     ):
         assert_same_model(cp(backend).fit(Shard(part)), expected)
+
+
+def large_shards_move_in_rounds(backend):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_source, "_ENTRIES_A_ROUND", 20)
+        sparse_shards_give_the_serial_model(backend)
+
+
+def a_long_modes_factor_stays_at_home(backend):
+    X = to_sparse(random_dense((5, 4000, 6), density=0.05))
+
+    def bytes_sent(kind, max_iter):
+        before = backend.traffic.bytes_sent
+        kind(3, tol=0, max_iter=max_iter, backend=backend, random_state=0).fit(X)
+        return backend.traffic.bytes_sent - before
+
+    for kind in (CPDecomposition, TuckerDecomposition):
+        assert 0 < bytes_sent(kind, 2) - bytes_sent(kind, 1) < sum(X.shape) * 3 * 8 / 10
 
 
 def labels_of_shards_are_united(backend):
@@ -124,7 +145,7 @@ def errors_reach_every_rank_and_leave_the_backend_usable(backend):
 
     failing = cp(backend).set_callbacks(AtSweep(3, lambda: float("boom" if odd else 0)))
     for model, X, message in [
-        (cp(backend), Shard(spoiled(np.nan)), "NaN"),
+        (cp(backend), Shard(to_sparse(spoiled(np.nan))[:]), "NaN"),
         (cp(backend), Shard(to_sparse(spoiled(np.inf))[:]), "infinity"),
         (cp(backend, n_components=3 + odd), DENSE, "n_components is 3 on rank 0 and 4 on rank 1"),
         (cp(backend, max_iter=-1 if odd else 8), DENSE, "max_iter must be"),
@@ -185,6 +206,7 @@ IN_EVERY_JOB = [
     dense_shards_give_the_serial_model,
     sparse_shards_give_the_serial_model,
     linear.whole_data_gives_the_serial_coefficients,
+    embedding.wordrank_gives_the_serial_vectors,
     the_events_example_prints_the_same,
 ]
 ON_EVERY_BACKEND = [
@@ -194,13 +216,23 @@ ON_EVERY_BACKEND = [
     one_ranks_callback_stops_all,
     errors_reach_every_rank_and_leave_the_backend_usable,
     *decompositions.CHECKS,
+    checkpoints.one_fit_resumes_on_other_processes,
     joblib_workers_are_refused,
 ]
 OVER_MPI = [
     large_ids_stay_distinct,
+    large_shards_move_in_rounds,
+    a_long_modes_factor_stays_at_home,
+    decompositions.further_variants_give_the_serial_model,
     linear.shards_minimize_the_pooled_objective,
+    linear.compression_gives_the_serial_coefficients,
+    linear.extreme_rows_keep_their_weight,
     linear.a_sharded_pipeline_works,
+    checkpoints.fits_resume_on_other_processes,
+    checkpoints.sharded_fits_resume,
     linear.errors_in_training_reach_every_rank,
+    embedding.shards_of_counts_add_up,
+    embedding.errors_in_text_reach_every_rank,
 ]
 
 

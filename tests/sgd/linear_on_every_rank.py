@@ -10,7 +10,7 @@ from sklearn_decentral import CPDecomposition, DPSGDClassifier, DPSGDRegressor, 
 from sklearn_decentral.topology import ring, star
 
 from ..tensors import planted, uneven_part
-from .objectives import awkward_classes, awkward_values, gap
+from .objectives import awkward_classes, awkward_values, gap, with_extremes
 
 X, Y = awkward_classes(600)
 
@@ -28,6 +28,7 @@ def whole_data_gives_the_serial_coefficients(backend):
             },
         ),
         (X, {"algorithm": "allreduce"}),
+        (X, {"compression": 0.3, "topology": "one-peer-exponential"}),
         (X, {"algorithm": "parameter-server", "n_nodes": 2}),
     ]:
         model = DPSGDClassifier(
@@ -36,6 +37,28 @@ def whole_data_gives_the_serial_coefficients(backend):
         expected = {name: getattr(model.fit(rows, Y), name) for name in ("coef_", "history_")}
         model.set_params(backend=backend).fit(rows, Y)
         np.testing.assert_equal({name: getattr(model, name) for name in expected}, expected)
+
+
+def compression_gives_the_serial_coefficients(backend):
+    wide = np.tile(X, 60)  # Several blocks, for the ranks to split.
+    for compression, algorithm in [
+        ("float16", "allreduce"),
+        ("int8", "parameter-server"),
+        ("int8", "dpsgd"),
+        ("top-k", "gradient-tracking"),
+    ]:
+        model = DPSGDClassifier(compression=compression, algorithm=algorithm, random_state=0)
+        expected = model.set_params(max_iter=2, tol=None).fit(wide, Y).coef_
+        np.testing.assert_array_equal(
+            model.set_params(backend=backend).fit(wide, Y).coef_, expected
+        )
+
+
+def extreme_rows_keep_their_weight(backend):
+    rows, values = with_extremes("cells", 1e6)
+    model, own = DPSGDRegressor(backend=backend, random_state=0), uneven_part(len(rows), backend)
+    assert gap(model.fit(rows, values), rows, values) < 0.01
+    assert gap(model.fit(Shard(rows[own]), values[own]), rows, values) < 0.01
 
 
 def shards_minimize_the_pooled_objective(backend):

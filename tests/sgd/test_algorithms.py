@@ -47,6 +47,30 @@ def mix(topology, k, models):
     return np.tensordot(make_topology(topology, N_NODES).mixing_matrix(k), models, 1)
 
 
+def compress(changes, compression):
+    """What a receiver makes of each node's message."""
+    rows = changes.reshape(N_NODES, -1)
+    if compression == 0.25:
+        rows = np.where(np.abs(rows) >= np.sort(np.abs(rows))[:, [-2]], rows, 0)
+    scale = np.abs(rows).max(axis=1, keepdims=True) / (2**15 if compression == "float16" else 127)
+    levels = rows / np.maximum(scale, 1e-300)
+    levels = levels.astype(np.float16) if compression == "float16" else np.round(levels)
+    return (levels * scale).reshape(changes.shape)
+
+
+@pytest.mark.parametrize(("compression", "n_bytes"), [("float16", 24), ("int8", 16), (0.25, 12)])
+def test_compressed_gossip_is_choco_sgd(compression, n_bytes):
+    y, pace = classes(2), 0.35 if compression == 0.25 else 1
+    models, public = np.zeros((2, N_NODES, 8, 1))
+    for k in range(3 * STEPS):
+        public += compress(models - public, compression)
+        pull = mix("ring", k, public) - public
+        models += pace * pull - STEP * gradients("log_loss", y, models, k)
+    model = DPSGDClassifier(compression=compression, **PLAIN | {"max_iter": 3}).fit(X, y)
+    assert_average_is(model, models)
+    assert model.history_["bytes_sent"][0] == 2 * STEPS * n_bytes
+
+
 def assert_average_is(model, models):
     fitted = np.vstack([np.atleast_2d(model.coef_).T, model.intercept_])
     np.testing.assert_allclose(fitted, models.mean(axis=0), atol=1e-10, rtol=0)

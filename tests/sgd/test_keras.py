@@ -13,6 +13,7 @@ from sklearn_decentral import DPSGDKerasClassifier, Shard
 from sklearn_decentral.topology import ring
 
 from ..callbacks import AtSweep
+from ..distributed.checkpoints import interrupt, resume
 from ..launch import require
 from ..test_package import run_python
 from .keras_on_every_rank import flat_weights, stateful_network
@@ -207,3 +208,20 @@ for call in (
 """)
     assert "sklearn-decentral[tensorflow]" in output
     assert "sklearn-decentral[plot]" in output
+
+
+def test_a_checkpoint_resumes_the_same_network_only(keras, tmp_path):
+    def with_dropout(rate):
+        return lambda n_classes: keras.Sequential(
+            [keras.layers.Dropout(rate), keras.layers.Dense(n_classes)]
+        )
+
+    data = np.random.default_rng(0).normal(size=(64, 3)), np.arange(64) % 3
+    template = DPSGDKerasClassifier(
+        with_dropout(0.2), max_iter=4, compression="int8", random_state=0
+    )
+    interrupt(template, data, 3, checkpoint=tmp_path)
+    assert resume(template, data, checkpoint=tmp_path, build_model=with_dropout(0.3))[1] == 4
+    model, n_left = resume(template, data, checkpoint=tmp_path)
+    assert n_left == 1
+    np.testing.assert_array_equal(flat_weights(model), flat_weights(resume(template, data)[0]))

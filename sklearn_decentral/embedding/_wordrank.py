@@ -1,0 +1,373 @@
+"""The WordRank estimator."""
+
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.callback import with_callbacks
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._checks import check_integer, check_memory, check_option, check_real, is_auto
+from .._estimator import DistributedEstimator, Job, Progress
+from .._threads import single_threaded_blas
+from ..backends import Backend
+from ..distributed import Nodes, Shard, Team, agree_on_data, fingerprint, keeps_shards, unwrap
+from ._averaging import average_vectors
+from ._corpus import Corpus, choose_vocabulary, to_rows
+from ._counting import count_pairs
+from ._documents import Tokenizer, read_tokens
+from ._kernels import ENERGY
+from ._objective import LOSSES, TRANSFORMS, Objective, exact_ranks
+from ._pairs import Pairs, check_matrix, context_masses, name_rows, split_matrix
+from ._solver import BIAS_COORDINATE, Problem, StratifiedSolver, Vectors, start_vectors
+from ._vectors import WordVectorsMixin
+
+_WORDS_FOR_A_THREAD = 500  # With fewer, a further node costs more time than it saves.
+
+
+@keeps_shards
+class WordRankEmbedding(
+    WordVectorsMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator
+):
+    """Word vectors that rank each word's contexts above all others (Ji et al., EMNLP 2016).
+
+    A word w scores a context c by u_w·v_c + b_c. The rank of c is bounded by R, the sum over all
+    other contexts of the loss of the difference in score. Training minimizes the sum over
+    co-occurring pairs of r·rho((R + beta) / alpha), where r = min(1, count / 100) ** 0.75.
+
+    Parameters
+    ----------
+    n_components : int, default=100
+    window : int, default=15
+        Words this far apart in a document co-occur, with a count of 1 / distance.
+    min_count : int, default=5
+        Rarer words are dropped before distances are measured.
+    max_vocabulary : int, default=None
+        Keep only this many words, the most frequent.
+    tokenizer : callable, default=None
+        Turns a string into a list of strings. By default, tokens are lower-cased runs of letters,
+        marks and digits. Documents that are lists already are used as they are.
+    loss : {"hinge", "logistic"}, default="hinge"
+        max(0, 1 - x) or log2(1 + 2 ** -x).
+    rank_transform : {"log", "identity", "log_dcg", "log_t"}, default="log"
+        rho: log2(1 + x), x, 1 - 1 / log2(2 + x) or 2 - 2 / sqrt(x).
+    rank_scale : float, default=100
+        alpha.
+    rank_offset : float or "auto", default="auto"
+        beta. "auto" is the paper's 99, or 4% of the vocabulary's size if that is more.
+    xi : {"sampled", "exact"}, default="sampled"
+        Estimate the ranks that weigh the pairs from each step's sample, or compute them before
+        each epoch, in a time that grows with the square of the vocabulary.
+    step_size : float or "auto", default="auto"
+        AdaGrad's first step size, which falls linearly to 0. "auto" is 0.3, and less below 2,000
+        words, where the same rivals come back in every step.
+    max_iter : int, default=22
+        The number of epochs.
+    n_nodes : int or "auto", default="auto"
+        The number of workers. With ``random_state`` it fixes the result. "auto" is the number of
+        threads in all processes. A small vocabulary gets fewer.
+    warm_start : bool, default=False
+        Start the words that the last fit knew from its vectors.
+    checkpoint : str or path, default=None
+        A directory in which to save progress. The same fit, run again, resumes from there.
+    random_state : int or RandomState, default=None
+    n_threads : int, default=None
+        By default, the cores that this process may use.
+    backend : {"serial", "horovod", "ring", "mpi"} or Backend, default="serial"
+    verbose : int, default=0
+
+    Attributes
+    ----------
+    vocabulary_ : dict of str to int
+        Each word's row, the most frequent first; for a matrix, in its order.
+    embeddings_ : ndarray of shape (n_words, n_components)
+        u + v, in float32.
+    word_vectors_, context_vectors_ : ndarray of shape (n_words, n_components)
+        u and v.
+    context_bias_ : ndarray of shape (n_words,)
+        b.
+    n_nodes_, n_iter_, rank_offset_, step_size_
+        The values used.
+
+    Examples
+    --------
+    >>> texts = ["The cat drinks milk", "The kitten drinks milk", "A bus needs fuel"] * 20
+    >>> model = WordRankEmbedding(8, random_state=0).fit(texts)
+    >>> model.transform(["cat and bus", "unknown"]).shape
+    (2, 8)
+    """
+
+    def __init__(
+        self,
+        n_components: int = 100,
+        *,
+        window: int = 15,
+        min_count: int = 5,
+        max_vocabulary: int | None = None,
+        tokenizer: Tokenizer | None = None,
+        loss: str = "hinge",
+        rank_transform: str = "log",
+        rank_scale: float = 100.0,
+        rank_offset: float | str = "auto",
+        xi: str = "sampled",
+        step_size: float | str = "auto",
+        max_iter: int = 22,
+        n_nodes: int | str = "auto",
+        warm_start: bool = False,
+        checkpoint: str | PathLike[str] | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        n_threads: int | None = None,
+        backend: str | Backend = "serial",
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.window = window
+        self.min_count = min_count
+        self.max_vocabulary = max_vocabulary
+        self.tokenizer = tokenizer
+        self.loss = loss
+        self.rank_transform = rank_transform
+        self.rank_scale = rank_scale
+        self.rank_offset = rank_offset
+        self.xi = xi
+        self.step_size = step_size
+        self.max_iter = max_iter
+        self.n_nodes = n_nodes
+        self.warm_start = warm_start
+        self.checkpoint = checkpoint
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.backend = backend
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, *, words: Sequence[str] | None = None) -> Self:
+        """Learn the vocabulary and its vectors.
+
+        Parameters
+        ----------
+        X : iterable, pathlib.Path, sparse array or Shard
+            Documents as strings or lists of tokens; a UTF-8 file with one document a line, which
+            may be compressed; or a square matrix of counts, with words in rows and contexts in
+            columns.
+        y : ignored
+        words : list of str, default=None
+            The words of a matrix's rows. By default "0", "1" and so on.
+        """
+        with Corpus() as corpus:
+            self._fit_keeping(corpus, X, y, words)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """Fit, and return one vector a document. A generator is gone through only once."""
+        if not isinstance(unwrap(X), Iterator):
+            return self.fit(X, y, **fit_params).transform(X)
+        with Corpus() as corpus:
+            self._fit_keeping(corpus, X, y, **fit_params)
+            return self.transform(Shard(corpus) if isinstance(X, Shard) else corpus)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return for each document the mean of its known words' ``embeddings_``, or zeros.
+
+        For a matrix of counts, each row is a document in which the words occur that often.
+        """
+        check_is_fitted(self)
+        X = unwrap(X)
+        if issparse(X):
+            counts = check_matrix(X, X.shape[0], len(self.vocabulary_))
+            totals = counts.sum(axis=1)[:, None]
+            return (counts @ self.embeddings_ / np.where(totals > 0, totals, 1)).astype(np.float32)
+        if isinstance(X, Corpus):
+            return average_vectors(X.replay(self.vocabulary_), self.embeddings_)
+        stretches = read_tokens(X, self.tokenizer, self._count_threads())
+        return average_vectors((to_rows(*s, self.vocabulary_) for s in stretches), self.embeddings_)
+
+    def objective(self, X: Any) -> float:
+        """Return the exact objective on the pairs of known words in X, divided by their sum of r.
+
+        X is as in :meth:`fit`. The time grows with the square of the vocabulary.
+        """
+        check_is_fitted(self)
+        X, nodes, n_words = unwrap(X), Nodes(Team(), [1]), len(self.vocabulary_)
+        if issparse(X):
+            (pairs,) = split_matrix(check_matrix(X, n_words, n_words), nodes, sharded=False)
+        else:
+            with Corpus() as corpus:
+                corpus.extend(read_tokens(X, self.tokenizer, self._count_threads()))
+                blocks = corpus.replay(self.vocabulary_)
+                (pairs,) = count_pairs(blocks, n_words, self.window, nodes, Team(), 1)
+        if not len(pairs.values):
+            raise ValueError("X has no pair of known words, so it has no objective.")
+        u = np.column_stack([self.word_vectors_, np.ones_like(self.context_bias_)])
+        v = np.column_stack([self.context_vectors_, self.context_bias_])
+        objective = self._objective(n_words)
+        with single_threaded_blas():
+            ranks = exact_ranks(objective, u, v, pairs.bounds, pairs.contexts)
+        return float(np.average(objective.rho(ranks), weights=pairs.values))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.string = False, True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.embeddings_.shape[1]
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        for name in ("n_components", "window", "min_count"):
+            check_integer(name, getattr(self, name))
+        if self.window > 10_000:
+            raise ValueError(f"window must be at most 10,000, got {self.window}.")
+        check_real("rank_scale", self.rank_scale, positive=True)
+        for name in ("rank_offset", "step_size"):
+            if not is_auto(value := getattr(self, name)):
+                check_real(f"{name}, unless 'auto',", value, positive=True)
+        check_option("loss", self.loss, LOSSES)
+        check_option("rank_transform", self.rank_transform, TRANSFORMS)
+        check_option("xi", self.xi, ("sampled", "exact"))
+        if self.max_vocabulary is not None:
+            check_integer("max_vocabulary", self.max_vocabulary)
+        if not is_auto(self.n_nodes):
+            check_integer("n_nodes", self.n_nodes)
+        if self.tokenizer is not None and not callable(self.tokenizer):
+            raise TypeError(f"tokenizer must be a function or None, got {self.tokenizer!r}.")
+        if self._previous_fit() and self._n_features_out != self.n_components:
+            raise ValueError(
+                f"warm_start needs n_components={self._n_features_out}, as in the last fit, got "
+                f"{self.n_components}. Keep it, or set warm_start=False."
+            )
+
+    def _previous_fit(self) -> str | None:
+        warm = self.warm_start is not False and hasattr(self, "embeddings_")
+        return fingerprint(self.embeddings_) if warm else None
+
+    def _objective(self, n_words: int) -> Objective:
+        transform = list(TRANSFORMS).index(self.rank_transform)
+        offset = max(99, 0.04 * n_words) if is_auto(self.rank_offset) else self.rank_offset
+        return Objective(LOSSES.index(self.loss), transform, float(self.rank_scale), float(offset))
+
+    @with_callbacks
+    def _fit_keeping(self, corpus: Corpus, X: Any, y: Any, words: Any = None) -> None:
+        with self._job(X, previous_fit=self._previous_fit()) as job:
+            self._fit(job, corpus, X, y, words)
+
+    def _fit(self, job: Job, corpus: Corpus, X: Any, y: Any, words: Any) -> None:
+        team = job.team
+        kinds = team.share({"storage": "a matrix" if issparse(unwrap(X)) else "text"})
+        team.require_same("data", dict(enumerate(kinds)))
+        if issparse(unwrap(X)):
+            vocabulary, nodes, pairs = self._read_matrix(job, X, words)
+        else:
+            with team.together():
+                if words is not None:
+                    raise ValueError("words names the rows of a sparse matrix, but X is text.")
+                corpus.extend(read_tokens(unwrap(X), self.tokenizer, job.n_threads))
+            vocabulary, nodes, pairs = self._count(job, corpus, X)
+        masses = context_masses(pairs, len(vocabulary), team, job.n_threads)
+        problem = Problem(
+            dict(zip(nodes.own, pairs, strict=True)),
+            masses,
+            self._objective(len(vocabulary)),
+            int(self.n_components),
+            exact_xi=self.xi == "exact",
+        )
+        if saved := job.checkpoint.saved:
+            start, n_iter = Vectors(*map(job.checkpoint.fetch, saved["vectors"])), saved["n_iter"]
+        else:
+            start, n_iter = self._start(vocabulary, masses, job.seed), 0
+        solver = StratifiedSolver(problem, start, nodes, job.n_threads, job.seed)
+        del start
+        usual_step = 0.3 * min(1, len(vocabulary) / 2000) ** 0.7
+        step_size = usual_step if is_auto(self.step_size) else float(self.step_size)
+
+        def describe() -> dict[str, Any]:
+            shared = {"vocabulary_": vocabulary, "n_nodes_": nodes.count, "n_iter_": n_iter}
+            shared |= {"rank_offset_": problem.objective.offset, "step_size_": step_size}
+            return shared | self._describe(solver.gather())
+
+        def state() -> dict[str, Any]:
+            return {"n_nodes": nodes.count, "n_iter": n_iter, "vectors": list(solver.gather())}
+
+        progress = Progress(self, team, self.max_iter, X, y)
+        sizes = np.linspace(step_size, 0, self.max_iter + 1).tolist()
+        while n_iter < self.max_iter:
+            solver.run_epoch(n_iter, (sizes[n_iter], sizes[n_iter + 1]))
+            n_iter += 1
+            if solver.has_diverged():
+                team.refuse(ValueError(f"Training diverged. Lower step_size={step_size:.3g}."))
+            job.checkpoint.save_if_due(state)
+            if self.verbose and team.rank == 0:
+                print(f"Epoch {n_iter} of {self.max_iter}")
+            if progress.watched and progress.step("epoch", describe().copy):
+                break
+        job.checkpoint.save_last(state, finished=n_iter == self.max_iter)
+        self._store(describe())
+        progress.finish()
+
+    def _count(self, job: Job, corpus: Corpus, X: Any) -> tuple[dict[str, int], Nodes, list[Pairs]]:
+        sharded = isinstance(X, Shard)
+        agree_on_data(job.team, corpus.contents(), sharded)
+        self._open_checkpoint(job, X, corpus.contents(), self._previous_fit())
+        holders = job.team if sharded else Team()
+        counts = corpus.count_words(holders)
+        with job.team.together():
+            vocabulary = choose_vocabulary(counts, self.min_count, self.max_vocabulary)
+            self._check_size(len(vocabulary))
+        nodes, blocks = self._place_nodes(job, len(vocabulary)), corpus.replay(vocabulary)
+        pairs = count_pairs(blocks, len(vocabulary), self.window, nodes, holders, job.n_threads)
+        return vocabulary, nodes, pairs
+
+    def _read_matrix(
+        self, job: Job, X: Any, words: Sequence[str] | None
+    ) -> tuple[dict[str, int], Nodes, list[Pairs]]:
+        sharded, n_words = isinstance(X, Shard), unwrap(X).shape[0]
+        with job.team.together():
+            self._check_size(n_words)
+            matrix = check_matrix(unwrap(X), n_words, n_words)
+            vocabulary = name_rows(words, n_words)
+        named = job.team.share({"the list of words": fingerprint(list(vocabulary))[:12]})
+        job.team.require_same("matrices", dict(enumerate(named)))
+        contents = [matrix.indptr.astype(int), matrix.indices.astype(int), matrix.data, named[0]]
+        agree_on_data(job.team, contents, sharded)
+        self._open_checkpoint(job, X, contents, self._previous_fit())
+        nodes = self._place_nodes(job, n_words)
+        return vocabulary, nodes, split_matrix(matrix, nodes, sharded)
+
+    def _check_size(self, n_words: int) -> None:
+        needed = 6 * n_words * (int(self.n_components) + 16) * 4
+        check_memory(needed, f"Vectors for {n_words:,} words", "Keep fewer words or components.")
+
+    def _place_nodes(self, job: Job, n_words: int) -> Nodes:
+        n_nodes = job.checkpoint.saved["n_nodes"] if job.checkpoint.saved else self.n_nodes
+        if isinstance(n_nodes, str):
+            n_nodes = min(sum(job.team.share(int(job.n_threads))), n_words // _WORDS_FOR_A_THREAD)
+        return Nodes.evenly(job.team, max(1, min(int(n_nodes), n_words // 4)))
+
+    def _start(self, vocabulary: dict[str, int], masses: np.ndarray, seed: int) -> Vectors:
+        d = self.n_components
+        start = start_vectors(masses, d, self._objective(len(masses)), seed)
+        if self._previous_fit():
+            rows = np.fromiter(map(self.vocabulary_.get, vocabulary, repeat(-1)), int)
+            known, rows = rows >= 0, rows[rows >= 0]
+            last = self.word_vectors_, self.context_vectors_
+            for new, vectors, energies in zip(start, last, self._energies, strict=True):
+                new[known, :d], new[known, ENERGY] = vectors[rows], energies[rows]
+            start.contexts[known, d] = self.context_bias_[rows] / BIAS_COORDINATE
+        return start
+
+    def _describe(self, vectors: Vectors) -> dict[str, Any]:
+        u, v = (rows[:, : self.n_components].copy() for rows in vectors)
+        return {
+            "embeddings_": u + v,
+            "word_vectors_": u,
+            "context_vectors_": v,
+            "context_bias_": BIAS_COORDINATE * vectors.contexts[:, self.n_components],
+            "_energies": np.array([rows[:, ENERGY] for rows in vectors]),
+        }

@@ -1,0 +1,173 @@
+"""Choosing the number of components."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from ._checks import check_integer, check_real
+from .decomposition import CPDecomposition, TuckerDecomposition
+from .decomposition._base import Decomposition
+from .decomposition._hold_out import HoldOut, hold_out
+from .distributed import Shard
+from .metrics import core_consistency, factor_match_score
+
+__all__ = ["RankSelection", "select_n_components"]
+
+# Shares of the held-out sum of squares.
+_ROUNDING, _SLIGHT_GAIN = 1e-7, 1e-3
+_CONSISTENT = 90
+
+
+@dataclass(frozen=True, repr=False)
+class RankSelection:
+    """The result of :func:`select_n_components`. Printing it shows the table.
+
+    Attributes
+    ----------
+    best_n_components : int
+    best_estimator : estimator
+        With that many components, fitted to all of X.
+    table : dict of ndarray
+        ``n_components``, ``held_out_error``, ``core_consistency`` and ``agreement``, with one row
+        for each candidate; ``pandas.DataFrame(table)`` takes it. NaN where a measure does not
+        apply to the model.
+    """
+
+    best_n_components: Any
+    best_estimator: Any
+    table: dict[str, ndarray]
+
+    def __repr__(self) -> str:
+        lines = ["  ".join(self.table)]
+        for rank, error, consistency, agreement in zip(*self.table.values(), strict=True):
+            mark = "  <- best" if rank == self.best_n_components else ""
+            lines.append(
+                f"{rank!s:>12}  {error:14.4g}  {consistency:16.4g}  {agreement:9.3f}{mark}"
+            )
+        return "\n".join(lines)
+
+
+def select_n_components(
+    estimator: Decomposition,
+    X: Any,
+    candidates: Iterable[Any],
+    *,
+    held_out: float = 0.1,
+    n_starts: int = 3,
+    random_state: int | np.random.RandomState | None = None,
+) -> RankSelection:
+    """Choose the number of components by the error on cells that the fits have not seen.
+
+    Scoring held-out *samples*, as ``GridSearchCV`` does, always favours more components, because
+    their loadings are fitted too. Here a larger candidate wins only if it lowers the squared error
+    on held-out *cells* by more than a standard error; and, for CP, if a gain below 0.1% of the sum
+    of squares comes with a core consistency of at least 90.
+
+    Parameters
+    ----------
+    estimator : CPDecomposition, TuckerDecomposition, PARAFAC2 or DEDICOM
+        All its other settings are used, such as ``nonnegative`` and ``backend``.
+    X : whatever it fits
+        The whole data, on every rank.
+    candidates : iterable
+        Values of ``n_components``.
+    held_out : float, default=0.1
+        The share of cells to hide.
+    n_starts : int, default=3
+        Fits for each candidate. ``agreement`` is the mean factor match score of the best with the
+        others.
+    random_state : int or RandomState, default=None
+        Seeds the hidden cells and the starts. By default, the estimator's.
+
+    Examples
+    --------
+    >>> X = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).normal(size=(3, 9, 2)))
+    >>> select_n_components(CPDecomposition(random_state=0), X, [1, 2, 3]).best_n_components
+    2
+    """
+    if not isinstance(estimator, Decomposition):
+        raise TypeError(f"estimator must be one of the decompositions, got {estimator!r}.")
+    if isinstance(X, Shard):
+        raise TypeError("select_n_components needs the whole data on every rank, not a Shard.")
+    if not isinstance(estimator.init, str) or getattr(estimator, "max_error", None) is not None:
+        raise ValueError("Given factors in init, or max_error, fix the rank. Leave them unset.")
+    check_integer("n_starts", n_starts)
+    check_real("held_out", held_out, positive=True)
+    if held_out >= 1:
+        raise ValueError(f"held_out must be a share below 1, got {held_out}.")
+    ranks = _in_order(candidates)
+    template = clone(estimator).set_params(warm_start=False, n_components=ranks[0])
+    if random_state is not None:
+        template.set_params(random_state=random_state)
+    with (
+        template._job(X, candidates=ranks, held_out=held_out, n_starts=n_starts) as job,
+        job.team.together(),
+    ):
+        generator = np.random.default_rng(job.seed)
+        split = hold_out(template, X, held_out, generator)
+    seeds = generator.integers(2**31, size=n_starts).tolist()
+
+    rows, best = [], None
+    for rank in ranks:
+        trial = _try(clone(template).set_params(n_components=rank), X, split, seeds)
+        rows.append((math.sqrt(trial.errors.sum()), trial.consistency, trial.agreement))
+        if best is None or job.team.follow_first(trial.beats(best)):
+            best = trial
+    assert best is not None
+    names = np.array(ranks) if np.isscalar(ranks[0]) else np.fromiter(ranks, object)
+    table = dict(
+        zip(("held_out_error", "core_consistency", "agreement"), np.array(rows).T, strict=True)
+    )
+    for warning in best.warnings:
+        warnings.warn(warning.message, stacklevel=2)
+    return RankSelection(best.model.n_components, best.model, {"n_components": names} | table)
+
+
+def _in_order(candidates: Any) -> list[Any]:
+    if not np.iterable(candidates) or not (given := list(candidates)):
+        raise ValueError(f"candidates must list values of n_components, got {candidates!r}.")
+    for rank in given:
+        for number in [n for n in rank if n is not None] if np.iterable(rank) else [rank]:
+            check_integer("Each candidate", number)
+    ranks = dict.fromkeys(tuple(rank) if np.iterable(rank) else int(rank) for rank in given)
+    return sorted(ranks, key=lambda rank: math.prod(n or 1 for n in np.atleast_1d(rank)))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    model: Any
+    errors: ndarray
+    consistency: float
+    agreement: float
+    warnings: list[warnings.WarningMessage]
+
+    def beats(self, smaller: "_Trial") -> bool:
+        gains = smaller.errors - self.errors
+        least = _SLIGHT_GAIN if self.consistency < _CONSISTENT else _ROUNDING
+        return bool(gains.sum() > max(least, gains.std() * math.sqrt(len(gains))))
+
+
+def _try(estimator: Any, X: Any, split: HoldOut, seeds: list[int]) -> _Trial:
+    with warnings.catch_warnings(record=True) as caught:
+        # Too many components converge slowly, which the table is there to show.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        fits = [
+            clone(estimator).set_params(random_state=seed).fit(split.training) for seed in seeds
+        ]
+        model = min(fits, key=lambda fit: round(fit.history_["objective"][-1], 9))
+        errors, agreement, consistency = split.squared_errors(model), math.nan, math.nan
+        if len(fits) > 1 and not isinstance(model, TuckerDecomposition):
+            agreement = fmean(factor_match_score(model, f) for f in fits if f is not model)
+        warnings.simplefilter("always", ConvergenceWarning)
+        model.set_params(warm_start=True).fit(X).set_params(warm_start=False)
+    if isinstance(model, CPDecomposition):
+        consistency = core_consistency(model, X)
+    return _Trial(model, errors, consistency, agreement, caught)

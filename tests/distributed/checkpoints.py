@@ -1,0 +1,122 @@
+"""Fits to interrupt and resume, and the checks of them that run inside a multi-process job."""
+
+import tempfile
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+from sklearn_decentral import (
+    DEDICOM,
+    PARAFAC2,
+    CPDecomposition,
+    DPSGDClassifier,
+    DPSGDRegressor,
+    Shard,
+    TuckerDecomposition,
+    WordRankEmbedding,
+)
+from sklearn_decentral.distributed import Team
+
+from ..callbacks import AtSweep
+from ..embedding.corpora import topical
+from ..sgd.objectives import awkward_classes, awkward_values
+from ..tensors import hide, planted, to_sparse, uneven_part
+
+DENSE = planted((9, 11, 11), 3, noise=0.3)
+SPARSE, GAPPY = to_sparse(np.round(DENSE) ** 2), hide(DENSE, 0.2)
+CLASSES, VALUES = awkward_classes(600), awkward_values(600)
+SHORT = {"tol": 0, "max_iter": 9, "random_state": 0}
+CYCLES = {"tol": None, "max_iter": 30, "batch_size": 4, "random_state": 0}
+
+# An estimator, its data, and the iteration after which to interrupt it.
+FITS = {
+    "cp": (CPDecomposition(3, n_init=3, **SHORT), (SPARSE,), 13),
+    "dense cp": (CPDecomposition(3, **SHORT), (DENSE,), 4),
+    "gappy cp": (CPDecomposition(3, nonnegative=[1], **SHORT), (GAPPY,), 4),
+    "poisson": (CPDecomposition(3, loss="poisson", **SHORT), (SPARSE,), 4),
+    "tucker": (TuckerDecomposition(max_error=0.6, **SHORT), (SPARSE,), 1),
+    "gappy tucker": (TuckerDecomposition((2, None, 3), **SHORT), (GAPPY,), 4),
+    "parafac2": (PARAFAC2(2, n_init=2, **SHORT), (GAPPY,), 12),
+    "dedicom": (DEDICOM(2, nonnegative=True, **SHORT), (SPARSE,), 4),
+    "wordrank": (WordRankEmbedding(6, max_iter=5, n_nodes=3, random_state=0), (topical(60)[0],), 2),
+    "one node": (WordRankEmbedding(6, max_iter=5, n_nodes=1, random_state=0), (topical(60)[0],), 2),
+    "classifier": (DPSGDClassifier(**CYCLES), CLASSES, 9),
+    "cycle's end": (DPSGDClassifier(penalty="l1", **CYCLES), CLASSES, 6),
+    "compressed": (
+        DPSGDRegressor(
+            algorithm="gradient-tracking", topology="one-peer-exponential", compression="int8",
+            local_steps=3, **CYCLES,
+        ),
+        VALUES,
+        8,
+    ),
+}  # fmt: skip
+
+
+def arrays_of(model):
+    """List all that a fit has found."""
+    found = []
+    for name in sorted(name for name in vars(model) if name.endswith("_")):
+        value = getattr(model, name)
+        value = list(value.values()) if isinstance(value, dict) else value
+        values = value if isinstance(value, list) else [value]
+        found += [np.ravel(v) for v in values if isinstance(v, np.ndarray | int | float)]
+    return np.concatenate(found)
+
+
+def assert_same_fit(model, expected):
+    exact = not hasattr(model, "factors_")
+    np.testing.assert_allclose(arrays_of(model), arrays_of(expected), 0, 0 if exact else 1e-7)
+
+
+def interrupt(template, data, stop, **settings):
+    clone(template).set_params(**settings).set_callbacks(AtSweep(stop, lambda: True)).fit(*data)
+
+
+def resume(template, data, **settings):
+    """Return the model, and how many iterations it took."""
+    counter = AtSweep(0, None)
+    return clone(template).set_params(**settings).set_callbacks(counter).fit(*data), counter.n_seen
+
+
+@contextmanager
+def shared_folder(backend):
+    with tempfile.TemporaryDirectory() as own:
+        yield own, Team(backend).share(own)[0]
+        backend.barrier()
+
+
+def fits_resume_on_other_processes(backend, names=FITS):
+    for template, data, stop in map(FITS.get, names):
+        expected, n_in_all = resume(template, data)
+        # Only rank 0's directory counts, so no file system needs to be shared.
+        with shared_folder(backend) as (own, first):
+            interrupt(template, data, stop, checkpoint=own)
+            model, n_left = resume(template, data, checkpoint=own, backend=backend)
+            assert_same_fit(model, expected)
+            assert n_left == n_in_all - stop
+            interrupt(template, data, stop, checkpoint=f"{first}/back", backend=backend)
+            if backend.rank == 0:
+                model, n_left = resume(template, data, checkpoint=f"{first}/back")
+                assert_same_fit(model, expected)
+                assert n_left == n_in_all - stop
+
+
+def one_fit_resumes_on_other_processes(backend):
+    fits_resume_on_other_processes(backend, ["dense cp"])
+
+
+def sharded_fits_resume(backend):
+    for template, (X, *y), stop in map(FITS.get, ["cp", "gappy tucker", "wordrank", "classifier"]):
+        rows = uneven_part(len(X), backend)
+        data = Shard(X[rows]), *(targets[rows] for targets in y)
+        expected, n_in_all = resume(template, data, backend=backend)
+        with tempfile.TemporaryDirectory() as own:
+            interrupt(template, data, stop, checkpoint=own, backend=backend)
+            model, n_left = resume(template, data, checkpoint=own, backend=backend)
+        assert_same_fit(model, expected)
+        assert n_left == n_in_all - stop
+    with pytest.raises(ValueError, match="checkpoint is None"):
+        resume(template, data, backend=backend, checkpoint=own if backend.rank else None)

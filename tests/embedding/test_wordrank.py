@@ -1,0 +1,194 @@
+"""The estimator as users meet it."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+from gensim.test.utils import datapath
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+from sklearn_decentral import DPSGDClassifier, Shard, WordRankEmbedding
+
+from ..callbacks import AtSweep
+from ..test_examples import run_example
+from .corpora import topical
+
+DOCUMENTS, TOPICS = topical()
+
+
+@pytest.fixture(scope="module")
+def lee():
+    model = WordRankEmbedding(20, min_count=2, max_iter=4, random_state=0)
+    return model.fit(Path(datapath("lee_background.cor")))
+
+
+@pytest.mark.parametrize("n_nodes", [1, 3, 8])
+@pytest.mark.parametrize("n_topics", [2, 20])
+def test_small_vocabularies_part_by_topic(n_nodes, n_topics):
+    model = WordRankEmbedding(n_nodes=n_nodes, random_state=0)
+    model.fit(topical(30 * n_topics, n_topics)[0])
+    words = [word for word in model.vocabulary_ if "w" in word]
+    cosines = cosine_similarity(model.embeddings_[[model.vocabulary_[w] for w in words]])
+    topics = np.array([word.partition("w")[0] for word in words])
+    same = topics[:, None] == topics
+    assert cosines[same].mean() > cosines[~same].mean() + 0.4
+    assert cosines[~same].mean() < 0.3
+
+
+@pytest.mark.parametrize(
+    "documents",
+    [["a"], ["a", "b", "c"], ["a b"], ["a a a a b"], ["the cat sat on the mat", "alone", "aside"]],
+)
+@pytest.mark.parametrize("xi", ["sampled", "exact"])
+def test_tiny_corpora_give_finite_distinct_vectors(documents, xi):
+    vectors = WordRankEmbedding(min_count=1, xi=xi, random_state=0).fit(documents).embeddings_
+    assert np.linalg.norm(vectors, axis=1).min() > 1e-3
+    assert np.triu(cosine_similarity(vectors), 1).max() < 0.99
+
+
+@pytest.mark.parametrize("xi", ["sampled", "exact"])
+def test_the_seed_and_the_nodes_fix_the_result(xi):
+    def vectors(**settings):
+        settings = {"n_nodes": 3, "random_state": 0, "n_threads": 1} | settings
+        return WordRankEmbedding(17, max_iter=3, xi=xi, **settings).fit(DOCUMENTS).embeddings_
+
+    assert_array_equal(vectors(), vectors(n_threads=2))
+    assert_array_equal(vectors(), vectors(n_threads=5))
+    assert not np.allclose(vectors(), vectors(random_state=1))
+
+
+def test_fitted_attributes(lee):
+    assert list(lee.vocabulary_.items())[:2] == [("the", 0), ("to", 1)]
+    assert lee.embeddings_.dtype == np.float32
+    assert_array_equal(lee.embeddings_, lee.word_vectors_ + lee.context_vectors_)
+    small = WordRankEmbedding(4, max_vocabulary=9, n_nodes=99, max_iter=2).fit(DOCUMENTS)
+    assert (small.embeddings_.shape, small.n_nodes_, small.n_iter_) == ((9, 4), 2, 2)
+    assert small.get_feature_names_out()[3] == "wordrankembedding3"
+
+
+def test_transform_averages_the_known_words(lee):
+    rows = [lee.vocabulary_[word] for word in ("the", "fire", "the")]
+    expected = [lee.embeddings_[rows].mean(axis=0), np.zeros(20), np.zeros(20)]
+    for X in (["The xyzzy\nfire, the", "xyzzy", ""], [["the", "fire", "the"], ["The"], []]):
+        assert_allclose(pickle.loads(pickle.dumps(lee)).transform(iter(X)), expected, atol=1e-7)
+    assert lee.transform([]).shape == lee.transform(Shard([])).data.shape == (0, 20)
+
+
+def test_fit_transform_reads_a_generator_once():
+    model = WordRankEmbedding(4, max_iter=2, random_state=0)
+    expected = model.fit(DOCUMENTS).transform(DOCUMENTS)
+    assert_array_equal(model.fit_transform(text for text in DOCUMENTS), expected)
+    assert_array_equal(model.fit_transform(Shard(iter(DOCUMENTS))).data, expected)
+    assert_array_equal(
+        model.set_output(transform="pandas").fit_transform(iter(DOCUMENTS)), expected
+    )
+
+
+def test_a_search_over_a_pipeline():
+    pipeline = make_pipeline(WordRankEmbedding(8, random_state=0), DPSGDClassifier(random_state=0))
+    search = GridSearchCV(pipeline, {"wordrankembedding__window": [2, 5]}, cv=2)
+    assert search.fit(DOCUMENTS, TOPICS).best_score_ > 0.95
+
+
+def test_the_example():
+    assert "accuracy" in (output := run_example("classify_texts.py"))
+    assert float(output.split("accuracy")[1].split("%")[0]) > 90
+
+
+def test_warm_start_keeps_what_known_words_learned():
+    model = WordRankEmbedding(8, warm_start=True, random_state=0).fit(DOCUMENTS)
+    old = dict(zip(model.vocabulary_, model.embeddings_, strict=True))
+    model.set_params(max_iter=1, random_state=1).fit([*DOCUMENTS, *["new words"] * 500])
+    new = model.embeddings_[[model.vocabulary_[word] for word in old]]
+    assert np.diag(cosine_similarity(new, list(old.values()))).mean() > 0.9
+    with pytest.raises(ValueError, match="n_components=8"):
+        model.set_params(n_components=9).fit(DOCUMENTS)
+
+
+def test_a_callback_stops_the_fit():
+    assert WordRankEmbedding(4).set_callbacks(AtSweep(2, lambda: True)).fit(DOCUMENTS).n_iter_ == 2
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"window": 0},
+        {"loss": "log"},
+        {"rank_transform": 1},
+        {"rank_offset": 0},
+        {"xi": None},
+        {"n_nodes": "all"},
+        {"tokenizer": "split"},
+        {"step_size": 1e6},
+        {"step_size": 1e300},
+    ],
+)
+def test_bad_parameters_are_named(setting):
+    with pytest.raises((ValueError, TypeError), match=next(iter(setting))):
+        WordRankEmbedding(**setting).fit(DOCUMENTS)
+
+
+def test_queries_agree_with_gensim(lee):
+    theirs, (a, b, c) = lee.to_gensim(), ("he", "his", "they")
+    for ours, expected in [
+        (lee.most_similar("Fire"), theirs.most_similar("fire")),
+        (lee.analogy(a, b, c, n=10), theirs.most_similar([b, c], [a])),
+        (lee.analogy(a, b, c, n=10, method="3cosmul"), theirs.most_similar_cosmul([b, c], [a])),
+    ]:
+        assert dict(ours) == pytest.approx(dict(expected), rel=1e-4)
+        assert ours[0][0] == expected[0][0]
+    assert len(lee.most_similar("fire", n=10**6)) == len(lee.vocabulary_) - 1
+    with pytest.raises(KeyError, match="xyzzy"):
+        lee.most_similar("xyzzy")
+
+
+def test_scores_agree_with_gensim(lee):
+    theirs = lee.to_gensim()
+    for path in map(datapath, ["wordsim353.tsv", "simlex999.txt"]):
+        pearson, spearman, unknown = theirs.evaluate_word_pairs(path)
+        expected = spearman.statistic, pearson.statistic, 1 - unknown / 100
+        assert lee.score_similarities(path) == pytest.approx(expected, abs=1e-4)
+    path = datapath("questions-words.txt")
+    accuracy, sections = theirs.evaluate_word_analogies(path, restrict_vocab=3000)
+    score = lee.score_analogies(path, max_vocabulary=3000)
+    assert score.accuracy == pytest.approx(accuracy)
+    assert score.coverage * 19544 == pytest.approx(
+        len(sections[-1]["correct"] + sections[-1]["incorrect"])
+    )
+
+
+def test_rating_files_as_people_save_them(lee, tmp_path):
+    rows = [("fire", "water", "3.5"), ("he", "she", "9"), ("Police", "the", "1"), ("x y", "a", "2")]
+    path, scores = tmp_path / "ratings", []
+    for header, line in [
+        ("", "{}\t{}\t{}"),
+        ("\ufeffWord 1,Word 2,Human (mean)\r\n", '"{}","{}",{}\r'),
+        ("# Comment\n\na;b;rating\n", "{};{};{}"),
+        ("word1\tword2\tPOS\tSimLex999\tconc\n", "{}\t{}\tN\t{}\t1"),
+    ]:
+        path.write_text(header + "\n".join(line.format(*row) for row in rows), "utf-8", newline="")
+        scores.append(lee.score_similarities(path))
+    assert scores == [scores[0]] * 4
+    assert scores[0].coverage == 0.75
+    path.write_text("he she 1\nhe she\n")
+    for score in (lee.score_similarities, lee.score_analogies):
+        with pytest.raises(ValueError, match="Line"):
+            score(path)
+
+
+@pytest.mark.parametrize("name", ["vectors", "vectors.gz"])
+@pytest.mark.parametrize("binary", [False, True])
+def test_gensim_reads_the_export(lee, tmp_path, name, binary):
+    tokens = ["new york", "new_york", "new\nyork", "", "北京", " "]
+    model = clone(lee).fit([tokens] * 2)
+    model.save_word2vec_format(tmp_path / name, binary=binary)
+    read = KeyedVectors.load_word2vec_format(tmp_path / name, binary=binary)
+    assert read.index_to_key == ["_", "__", "new_york_", "new_york__", "new_york", "北京"]
+    assert_array_equal(read.vectors, model.embeddings_)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
