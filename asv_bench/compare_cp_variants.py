@@ -88,7 +88,8 @@ def poisson():
         return model.weights, model.factor_matrices
 
     def gcp(seed):
-        model = pygenten.gcp_opt(to_genten(X), rank=rank, type="poisson", seed=seed, printitn=0)[0]
+        settings = {"type": "poisson", "maxiters": 8, "seed": seed + 1, "printitn": 0}
+        model = pygenten.gcp_sgd(to_genten(X), rank=rank, **settings)[0]
         model = pygenten.make_ttb_ktensor(model)
         return model.weights.copy(), [factor.copy() for factor in model.factor_matrices]
 

@@ -86,7 +86,8 @@ def run_on_this_host(folder, corner):
 
 def round_seconds(name, n, n_parameters, mbit, delay):
     """The cost model of docs/scaling.md, for float32."""
-    width = {"int8": 1, "top-k": 0.3, "float16": 2}.get(name.rpartition(" ")[2], 4)
+    top_k = 0.3 if n_parameters <= 2**16 else 0.5  # A position takes 2 bytes or 4.
+    width = {"int8": 1, "top-k": top_k, "float16": 2}.get(name.rpartition(" ")[2], 4)
     if name.startswith("gossip"):
         n_delays, n_messages = 2, 2
     elif name == "parameter server":

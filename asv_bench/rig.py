@@ -3,8 +3,8 @@
     python asv_bench/rig.py --mbit 5 --delay 25 python fit.py
 
 runs the command on every host, with its TF_CONFIG. The hosts are network namespaces on one bridge,
-with no route to anywhere else. All of it lives in namespaces of the rig's own, so the kernel removes
-it when the command ends, when the time is up, or when the rig is killed.
+with no route to anywhere else. All of it lives in namespaces of the rig's own, so the kernel
+removes it when the command ends, when the time is up, or when the rig is killed.
 """
 
 import argparse

@@ -44,7 +44,8 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
             [super().solve_samples(shared), *shared], self.nonnegative, self.data
         )
         if settle and self.data.observed is not None:
-            state = self._settle(state, _SETTLING)
+            mostly_observed = self._share_observed() > 0.5
+            state = self._settle(state, _SETTLING[2::2] if mostly_observed else _SETTLING)
         return self._balance(state) if self._ridge else state
 
     def orthogonal_start(
@@ -103,7 +104,7 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
         return self._solve(factors, 0, np.diag(ridges))[0]
 
     def _share_observed(self) -> float:
-        return self.data.count_observed() / math.prod(self.data.partition.shape)
+        return self.data.n_observed / math.prod(self.data.partition.shape)
 
     def _settle(self, state: list[ndarray], cautions: ndarray) -> list[ndarray]:
         for caution in cautions * self._share_observed():

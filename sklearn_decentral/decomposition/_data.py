@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from .._simd import kernel, read_only
 from .._tall import gram
 from ..distributed import Partition
 from ..tensor import SparseTensor
@@ -62,14 +64,15 @@ class Data:
         if self.observed is not None and not team.any(bool(self.observed.values.any())):
             team.refuse(ValueError("Every cell of X is missing (NaN, masked or not listed)."))
 
-    def count_observed(self) -> float:
-        """Return the number of cells that are not missing, on all ranks."""
+    @cached_property
+    def n_observed(self) -> float:
+        """The number of cells that are not missing, on all ranks."""
         assert self.observed is not None
         return float(self.partition.team.sum(np.array([self.observed.sum_of_squares()]))[0])
 
     def is_outgrown_by(self, sum_of_squares: float) -> bool:
         """Tell whether a model with this sum over all cells is huge at the missing ones."""
-        n_observed = self.count_observed()
+        n_observed = self.n_observed
         n_missing = math.prod(self.partition.shape) - n_observed
         expected = self.sum_of_squares * (n_observed + _WILD * n_missing) / n_observed
         return bool(self.partition.team.follow_first(n_missing > 0 and sum_of_squares > expected))
@@ -92,9 +95,9 @@ def scale_block(
 
     total = sum_of_squares()
     if math.isnan(total) and not isinstance(block, SparseBlock):
-        present = ~np.isnan(block.values)
-        observed = block.with_values(present.astype(block.values.dtype))
-        block.values = np.where(present, block.values, 0)
+        values, present = np.empty((2, *block.shape), block.values.dtype)
+        _part_from_missing(read_only(block.values.ravel()), values.ravel(), present.ravel())
+        block.values, observed = values, block.with_values(present)
         total = sum_of_squares()
     safe = float(np.finfo(block.values.dtype).max) ** 0.4
     if not 1 / safe < total < safe:  # Infinity, and NaN in a sparse tensor, end up here too.
@@ -105,6 +108,13 @@ def scale_block(
             block.values = np.ldexp(block.values, -exponent)  # Exact, and a copy.
         total = sum_of_squares()
     return Data(block, partition, total, exponent, n_threads, observed)
+
+
+@kernel
+def _part_from_missing(cells: np.ndarray, values: np.ndarray, present: np.ndarray) -> None:
+    for i in range(len(cells)):
+        present[i] = not np.isnan(cells[i])
+        values[i] = 0 if np.isnan(cells[i]) else cells[i]
 
 
 def _ones_like(block: Block) -> Block:

@@ -19,7 +19,10 @@ def filled_with_means(data: Data) -> Data:
         np.array([b.sum(axis=0, dtype=float) for b in (data.block.values, observed)])
     )
     means = (sums + sums.sum() / max(counts.sum(), 1)) / (counts + 1)
-    block = data.block.with_values(np.where(observed, data.block.values, means.astype(data.dtype)))
+    cells = 1 - observed
+    cells *= means.astype(data.dtype)
+    cells += data.block.values
+    block = data.block.with_values(cells)
     total = float(team.sum(np.array([block.sum_of_squares()]))[0])
     return replace(data, block=block, sum_of_squares=total, observed=None)
 

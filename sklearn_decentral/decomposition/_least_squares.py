@@ -17,23 +17,26 @@ _ROWS_AT_ONCE = 64
 _NUMBERS_AT_ONCE = 1 << 18
 
 
+_upper_triangle = cache(np.triu_indices)
+
+
 @cache
 def pair_places(rank: int) -> ndarray:
     """Return where each entry of a symmetric matrix is in its packed upper triangle."""
-    places, upper = np.empty((rank, rank), np.uint32), np.triu_indices(rank)
+    places, upper = np.empty((rank, rank), np.uint32), _upper_triangle(rank)
     places[upper] = places.T[upper] = np.arange(len(upper[0]))
     return places
 
 
 def pair_products(factor: ndarray) -> ndarray:
     """Return each row's outer product with itself, packed."""
-    first, second = np.triu_indices(factor.shape[1])
+    first, second = _upper_triangle(factor.shape[1])
     return factor.take(first, axis=1) * factor.take(second, axis=1)
 
 
 def pack(grams: ndarray) -> ndarray:
     """Return the upper triangles of one symmetric matrix, or several, as rows."""
-    return np.atleast_2d(grams[..., *np.triu_indices(grams.shape[-1])])
+    return np.atleast_2d(grams[..., *_upper_triangle(grams.shape[-1])])
 
 
 def improve_rows(
@@ -89,11 +92,15 @@ def solve_rows(
     is 0, so the columns behind the Gram matrices should be of like length.
     """
     out, places = np.empty(product.shape, product.dtype), pair_places(product.shape[1])
-    grams = np.broadcast_to(grams, (len(out), grams.shape[1]))
     damping = max(_DAMPING[array.dtype.name] for array in (grams, product))
     explained = run_each(
         lambda part: _solve_rows(
-            grams[part], places, product[part], nonnegative, damping, out[part]
+            grams[part] if len(grams) > 1 else grams,
+            places,
+            product[part],
+            nonnegative,
+            damping,
+            out[part],
         ),
         split_evenly(len(out), worthwhile_threads(out.size * len(places) ** 2, n_threads)),
     )
@@ -130,7 +137,7 @@ def _solve_rows(
         for r in range(rank):
             b[r], x[r] = product[row, r], 1
             for s in range(rank):
-                gram[r, s] = grams[row, places[r, s]]
+                gram[r, s] = grams[min(row, len(grams) - 1), places[r, s]]
         solve_row(gram, b, nonnegative, damping, x, free, scratch)
         for r in range(rank):
             out[row, r] = x[r]

@@ -1,6 +1,8 @@
 """A decomposition's components, mode by mode."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +13,7 @@ from ._common import as_text, final_estimator, get_grid
 
 _LONGEST_LABEL = 24
 _MOST_MARKERS = 30
+_DATE = re.compile(r"(1[5-9]|2[01])\d\d-\d\d(-\d\d)?")
 
 
 class ComponentsDisplay:
@@ -70,7 +73,7 @@ class ComponentsDisplay:
         size = 3.6, 0.5 + 0.16 * max(self.n_labels, 7)
         axes = get_grid(axes, (len(components), len(self.modes)), size)
         for column, (name, (labels, factor)) in zip(axes.T, self.modes.items(), strict=True):
-            labels = np.arange(len(factor)) if labels is None else np.asarray(labels)
+            labels = np.arange(len(factor)) if labels is None else _read_dates(np.asarray(labels))
             column[0].set_title(as_text(name))
             for ax, component in zip(column, components, strict=True):
                 ax.tick_params(labelsize="small")
@@ -86,6 +89,14 @@ class ComponentsDisplay:
         self.axes_, self.figure_ = axes, axes[0, 0].figure
         self.figure_.align_ylabels(axes[:, 0])
         return self
+
+
+def _read_dates(labels: np.ndarray) -> np.ndarray:
+    """Read labels such as "2001-05" or "2001-05-31", as a CSV file leaves them."""
+    if all(isinstance(label, str) and _DATE.fullmatch(label) for label in labels):
+        with suppress(ValueError):
+            return labels.astype("datetime64[D]")
+    return labels
 
 
 def _is_a_scale(labels: np.ndarray) -> bool:
