@@ -71,6 +71,18 @@ def column_names(X: Any) -> list[str] | None:
     return columns if all(isinstance(name, str) for name in columns) else None
 
 
+def table_labels(X: Any) -> tuple[np.ndarray | None, ...]:
+    """Return a pandas table's index and columns, where they are distinct and not mere positions."""
+    axes = X.axes if hasattr(X, "iloc") else []
+    by_position = (
+        axis.dtype.kind == "i" and np.array_equal(axis, range(len(axis))) for axis in axes
+    )
+    return tuple(
+        as_labels(axis) if axis.is_unique and not plain else None
+        for axis, plain in zip(axes, by_position, strict=True)
+    )
+
+
 def has_repeats(labels: np.ndarray) -> bool:
     """Tell whether a label occurs twice."""
     return len(set(labels.tolist())) < len(labels)

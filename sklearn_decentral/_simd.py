@@ -7,6 +7,7 @@ here checks bounds.
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any, no_type_check
 
@@ -18,6 +19,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 
+from ._cache import KernelCache
+
 Lanes = tuple[int, ...]
 
 HAS_AVX512 = "+avx512f" in get_host_cpu_features()
@@ -28,12 +31,9 @@ intrinsic: Any = numba.extending.intrinsic
 
 def kernel(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Callable[..., Any]:
     """Compile a loop that releases the GIL and is cached on disk."""
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)
-    try:
-        dispatcher = compiled(function)
-        dispatcher.enable_caching()
-    except RuntimeError:  # No writable cache folder: each process compiles for itself.
-        return compiled(function)
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    with suppress(RuntimeError):  # With nowhere to cache, each process compiles for itself.
+        dispatcher._cache = KernelCache(function)
     return dispatcher
 
 

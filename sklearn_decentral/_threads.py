@@ -21,6 +21,7 @@ from threadpoolctl import ThreadpoolController
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_OPERATIONS_A_THREAD = 1_000_000
 _MOST_THREADS = 1024  # The pool starts a thread only when none is idle.
 
 
@@ -89,8 +90,8 @@ def split_evenly(length: int, n_parts: int) -> list[slice]:
 
 
 def worthwhile_threads(n_operations: int, n_threads: int) -> int:
-    """Use a thread only for work that outlasts waking it, which takes a million operations."""
-    return max(1, min(n_threads, n_operations // 1_000_000))
+    """Use a thread only for work that outlasts waking it."""
+    return max(1, min(n_threads, n_operations // _OPERATIONS_A_THREAD))
 
 
 @cache

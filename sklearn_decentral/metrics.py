@@ -17,6 +17,7 @@ from .decomposition._cp_start import list_factors
 from .decomposition._data import Data
 from .decomposition._entries import tucker_entries
 from .decomposition._hooi import check_size
+from .decomposition._kruskal import unfold
 from .decomposition._source import local_data
 from .decomposition._tucker_error import expand
 from .distributed import Shard
@@ -52,11 +53,10 @@ def core_consistency(model: CPDecomposition, X: Any) -> float:
     if isinstance(X, Shard):
         raise TypeError("core_consistency needs the whole tensor, not a Shard.")
     tensor, rank = model._read_new_data(X)[0], len(model.weights_)
-    samples = getattr(tensor, "labels", [None])[0]
+    n_unseen, has_all = 0, len(tensor) == len(model.factors_[0])
     if isinstance(tensor, SparseTensor):
         tensor, n_unseen = relabel(tensor, model.labels_)
-        samples = None if n_unseen == 0 else samples
-    if samples is not None or len(tensor) != len(model.factors_[0]):
+    if n_unseen or not has_all:
         raise ValueError(
             "X has other samples than the model was fitted to. Pass the fitted tensor."
         )
@@ -69,11 +69,14 @@ def core_consistency(model: CPDecomposition, X: Any) -> float:
         core = data.block.project(bases)
         if data.observed is not None:
             core = _core_for_observed(data, bases, core)
-        core = expand(core, [np.linalg.pinv(triangle, rtol=1e-10) for triangle in triangles])
-    weights = np.ldexp(model.weights_.astype(np.float64), -data.exponent)
-    core = core / np.where(weights > 0, weights, np.inf).reshape(-1, *[1] * (tensor.ndim - 1))
-    core[np.diag_indices(rank, tensor.ndim)] -= 1
-    return float(100 * (1 - np.sum(core**2) / rank))
+        weights = np.ldexp(model.weights_.astype(np.float64), -data.exponent)
+        left, right = unfold([triangles[0] * weights, *triangles[1:]])
+        # Where a short mode leaves the core open, take the one nearest to the diagonal.
+        misfit = core - (left @ right.T).reshape(core.shape)
+        inverses = [np.linalg.pinv(triangle, rtol=1e-10) for triangle in triangles]
+        inverses[0] /= np.where(weights > 0, weights, np.inf)[:, None]
+        squares = np.sum(expand(misfit, inverses) ** 2) + np.sum(weights == 0)
+    return float(100 * (1 - squares / rank))
 
 
 def _core_for_observed(data: Data, bases: Sequence[ndarray], projected: ndarray) -> ndarray:

@@ -103,7 +103,7 @@ def select_n_components(
     check_real("held_out", held_out, positive=True)
     if held_out >= 1:
         raise ValueError(f"held_out must be a share below 1, got {held_out}.")
-    ranks = _in_order(candidates)
+    ranks = _distinct(candidates)
     template = clone(estimator).set_params(warm_start=False, n_components=ranks[0])
     if random_state is not None:
         template.set_params(random_state=random_state)
@@ -113,6 +113,7 @@ def select_n_components(
     ):
         generator = np.random.default_rng(job.seed)
         split = hold_out(template, X, held_out, generator)
+    ranks.sort(key=lambda rank: _size(rank, getattr(split.training, "shape", (1,))))
     seeds = generator.integers(2**31, size=n_starts).tolist()
 
     rows, best = [], None
@@ -122,7 +123,7 @@ def select_n_components(
         if best is None or job.team.follow_first(trial.beats(best)):
             best = trial
     assert best is not None
-    names = np.array(ranks) if np.isscalar(ranks[0]) else np.fromiter(ranks, object)
+    names = np.array(ranks) if all(map(np.isscalar, ranks)) else np.fromiter(ranks, object)
     table = dict(
         zip(("held_out_error", "core_consistency", "agreement"), np.array(rows).T, strict=True)
     )
@@ -131,14 +132,19 @@ def select_n_components(
     return RankSelection(best.model.n_components, best.model, {"n_components": names} | table)
 
 
-def _in_order(candidates: Any) -> list[Any]:
+def _distinct(candidates: Any) -> list[Any]:
     if not np.iterable(candidates) or not (given := list(candidates)):
         raise ValueError(f"candidates must list values of n_components, got {candidates!r}.")
     for rank in given:
         for number in [n for n in rank if n is not None] if np.iterable(rank) else [rank]:
             check_integer("Each candidate", number)
-    ranks = dict.fromkeys(tuple(rank) if np.iterable(rank) else int(rank) for rank in given)
-    return sorted(ranks, key=lambda rank: math.prod(n or 1 for n in np.atleast_1d(rank)))
+    return list(dict.fromkeys(tuple(rank) if np.iterable(rank) else int(rank) for rank in given))
+
+
+def _size(rank: Any, shape: tuple[int, ...]) -> int:
+    """Count the cells of a core with these ranks."""
+    ranks = rank if np.iterable(rank) else [rank] * len(shape)
+    return math.prod(n or length for n, length in zip(ranks, shape, strict=False))
 
 
 @dataclass(frozen=True)

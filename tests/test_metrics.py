@@ -26,6 +26,11 @@ def test_core_consistency_follows_its_definition(given, rank):
         core_consistency(model, given[1:])
 
 
+def test_an_exact_fit_with_a_short_mode_is_consistent():
+    short = planted((2, 10, 10), 3)
+    assert core_consistency(CPDecomposition(3, random_state=0).fit(short), short) > 99
+
+
 def test_nothing_is_densified():
     huge = SparseTensor(np.tile([5, 99_999], (4, 1)), [2, 3])
     model = CPDecomposition(2, random_state=0).fit(huge)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from sklearn_decentral import DEDICOM, PARAFAC2, CPDecomposition, TuckerDecomposition
-from sklearn_decentral.decomposition._hold_out import hold_out
+from sklearn_decentral import DEDICOM, PARAFAC2, CPDecomposition, SparseTensor, TuckerDecomposition
+from sklearn_decentral.decomposition import _hold_out
 from sklearn_decentral.model_selection import select_n_components
 
 from .decomposition import test_dedicom
@@ -12,6 +12,7 @@ NOISY = planted((20, 15, 12), 3, noise=0.3)
 PARTS = planted_nonnegative((30, 25, 20), 3)[0]
 COUNTS = to_sparse(np.random.default_rng(0).poisson(PARTS / 2))
 MAIL = test_dedicom.planted(1, True)[0]
+RARE_COUNTS = COUNTS.coords, COUNTS.values, (300, 250, 200)
 
 
 @pytest.mark.parametrize(
@@ -21,11 +22,13 @@ MAIL = test_dedicom.planted(1, True)[0]
         (CPDecomposition(), planted((20, 15, 12), 3)),
         (CPDecomposition(), hide(NOISY, 0.4)),
         (CPDecomposition(), COUNTS),
+        (CPDecomposition(), SparseTensor(*RARE_COUNTS)),
         (CPDecomposition(nonnegative=True), PARTS + 0.3 * random_dense(PARTS.shape)),
         (CPDecomposition(loss="poisson"), COUNTS),
         (CPDecomposition(unlisted="missing"), to_sparse(np.nan_to_num(hide(NOISY, 0.6)))),
         (TuckerDecomposition(), NOISY),
         (PARAFAC2(), planted_nonnegative((10, 15, 30), 3)[0] + 0.1 * random_dense((10, 15, 30))),
+        (DEDICOM(), MAIL[0]),
         (DEDICOM(), MAIL + 0.1 * random_dense(MAIL.shape)),
     ],
 )
@@ -42,9 +45,10 @@ def test_planted_ranks_are_found(estimator, X):
 
 
 @pytest.mark.parametrize("kind", [CPDecomposition, TuckerDecomposition, PARAFAC2, DEDICOM])
-def test_the_error_on_hidden_zeros_needs_no_list_of_them(kind):
+def test_the_error_on_hidden_zeros_needs_no_list_of_them(kind, monkeypatch):
+    monkeypatch.setattr(_hold_out, "_is_compact", lambda X: False)
     X = random_dense((6, 9, 9), density=0.3)
-    split = hold_out(kind(), to_sparse(X), 0.25, np.random.default_rng(0))
+    split = _hold_out.hold_out(kind(), to_sparse(X), 0.25, np.random.default_rng(0))
     model = kind(tol=0, max_iter=3, random_state=0).fit(split.training)
     residual = all_entries(model, X.shape) / (1 - split.share) - X
     expected = np.sum(residual[*split.coords] ** 2) + split.share * np.sum(residual[X == 0] ** 2)

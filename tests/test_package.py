@@ -43,3 +43,19 @@ def test_fit_from_an_install_with_nowhere_to_cache(tmp_path):
         f"{FIT}import sklearn_decentral as s; print(s.__file__)", tmp_path, **nowhere
     )
     assert where.startswith(str(package))
+
+
+def test_variants_that_are_saved_at_once_keep_their_own_files(tmp_path):
+    code = """
+import sys, numpy as np
+from sklearn_decentral._tall import _step_beyond
+out = np.empty(1, sys.argv[-1])
+_step_beyond(np.ones_like(out), np.full_like(out, 2), out.dtype.type(1), out)
+print(out[0], len(_step_beyond.stats.cache_hits))
+"""
+    # Neither process sees what the other wrote, as when both save at the same moment.
+    for dtype in ("f4", "f8"):
+        run_python(code.replace("sys.argv[-1]", repr(dtype)), NUMBA_CACHE_DIR=str(tmp_path / dtype))
+    shutil.copytree(tmp_path / "f8", tmp_path / "f4", dirs_exist_ok=True)
+    code = code.replace("sys.argv[-1]", "'f4'")
+    assert run_python(code, NUMBA_CACHE_DIR=str(tmp_path / "f4")) == "3.0 1\n"

@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_iris
@@ -113,6 +114,20 @@ def test_bad_input_opens_no_figure(pyplot, model):
     assert not pyplot.get_fignums()
 
 
+@pytest.mark.parametrize(
+    ("labels", "is_curve"),
+    [
+        (pd.period_range("2020-01", periods=5, freq="M"), True),
+        (["2020-01", "2020-02", "2020-03", "2020-04", "2020-07"], True),
+        (["1998", "1999", "2000", "2001", "2003"], True),
+        ([17, 2, 4000, 95, 310], False),
+    ],
+)
+def test_times_are_curves_and_names_are_bars(labels, is_curve):
+    display = ComponentsDisplay({"mode": (labels, np.ones((5, 1)))}).plot()
+    assert len(display.axes_[0, 0].patches) == (0 if is_curve else 5)
+
+
 def test_components_with_many_awkward_labels():
     names = np.array([f"$\\bad{n}$ " + "long" * (n % 20) for n in range(70_000)])
     days = np.arange(30).astype("M8[D]")
@@ -133,7 +148,7 @@ def test_components_with_many_awkward_labels():
 
 @pytest.mark.parametrize(
     ("estimator", "candidates", "n_panels"),
-    [(CPDecomposition(), [1, 2], 3), (TuckerDecomposition(), [(1, 1), (2, None)], 1)],
+    [(CPDecomposition(), [1, 2], 3), (TuckerDecomposition(), [1, (2, None)], 1)],
 )
 def test_the_rank_table(estimator, candidates, n_panels):
     selection = select_n_components(estimator.set_params(tol=1e-3), X, candidates, random_state=0)

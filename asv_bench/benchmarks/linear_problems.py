@@ -59,3 +59,14 @@ def banking77():
 
 def objective(model, X, y, alpha):
     return log_loss(y, model.predict_proba(X)) + alpha / 2 * (model.coef_**2).sum()
+
+
+def classes(n_rows, n_features, n_classes, per_row=None, dtype=float):
+    """Return correlated features, or sparse ones with ``per_row`` entries, and noisy classes."""
+    if per_row:
+        return sparse(n_rows, n_features, per_row)[:2]
+    generator = np.random.default_rng(7)
+    mixing = np.eye(n_features) + generator.normal(0, 0.5 / n_features**0.5, [n_features] * 2)
+    X = generator.standard_normal((n_rows, n_features)) @ mixing
+    scores = X @ generator.normal(0, 2 / n_features**0.5, (n_features, n_classes))
+    return X.astype(dtype), (scores + generator.gumbel(size=scores.shape)).argmax(axis=1)

@@ -88,3 +88,14 @@ def planted_counts(shape, rank, n_events):
         for n in shape
     ]
     return np.array(coords), np.ones(n_events), shape
+
+
+def zipf_documents(n_documents, n_words, length=50):
+    """Return lists of tokens. Each document favours the words of one of 20 topics."""
+    generator = np.random.default_rng(0)
+    ranks = (n_words ** generator.random((n_documents, length))).astype(int)
+    topics = generator.integers(20, size=(n_documents, 1))
+    ranks = np.where(
+        (ranks > 20) & (generator.random(ranks.shape) < 0.5), ranks // 20 * 20 + topics, ranks
+    )
+    return np.char.add("w", ranks.astype(str)).tolist()

@@ -42,7 +42,7 @@ class LibraryBackend(Backend):
             raise ImportError(
                 f"{type(self).__name__} needs the {self.extra} extra ({error}). Install "
                 f"sklearn-decentral[{self.extra}]: in a clone, run `uv sync --extra {self.extra}`; "
-                "docs/backends.md has the steps for pip."
+                "docs/install.md has the steps for pip."
             ) from error
 
     def _accepts(self, launch: Launch) -> bool:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -74,7 +75,10 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         check_option("library", library, ("pandas", "polars"))
         frames = {}
         for mode, factor in self._readable_factors().items():
-            name, labels = self.mode_names_[mode] if self.mode_names_ else mode, self.labels_[mode]
+            name, labels = (
+                self.mode_names_[mode] if self.mode_names_ else mode,
+                self._cell_labels()[mode],
+            )
             labels = np.arange(len(factor)) if labels is None else labels
             columns = {f"component {r}": column.copy() for r, column in enumerate(factor.T)}
             frame = nw.from_dict({"label": labels} | columns, backend=library).to_native()  # type: ignore[arg-type]
@@ -171,12 +175,15 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
                 "sweep", partial(describe, run) if team.size == 1 else describe(run).copy
             )
 
+        if search.current and job.checkpoint.was_stopped:
+            search.current.interrupted = report(search.current)
         settings = self.max_iter, self.tol, plan.extrapolate, plan.n_fixed, is_wild
         run = Loop(plan.sweep, report, *settings).best_of(plan.start, n_starts, search)
-        job.checkpoint.save_last(state, finished=not run.interrupted)
+        interrupted = bool(search.current and search.current.interrupted)
+        job.checkpoint.save_last(state, finished=not interrupted)
         self._store(describe(run))
         progress.finish()
-        return run
+        return replace(run, interrupted=interrupted)
 
     def _is_warm(self) -> bool:
         return bool(self.warm_start) and hasattr(self, "factors_")
@@ -223,6 +230,7 @@ def find_mode(mode: Any, order: int, names: Sequence[Hashable] | None, what: str
 def share_explained(explained: float, data: Data, aligned: Tensor, whole: Tensor) -> float:
     """Divide a sum of squares of ``data`` by that of the tensor before labels were left out."""
     everything = data if aligned is whole else local_data(whole, 1)
+    everything.require_observations()
     if everything.sum_of_squares == 0:
         return 1.0
     share = explained / everything.sum_of_squares

@@ -97,7 +97,7 @@ class CPDecomposition(SingleTensorModel):
     factors_ : list of ndarray
         For each mode, a matrix of shape (length, n_components) with unit columns. In modes 1 and
         up, each column's largest entry is positive.
-    components_ : ndarray of shape (n_components, n_features_in_)
+    components_ : ndarray of shape (n_components, n_features)
         Each component over one flattened sample. Dense, and computed on access.
     relative_error_ : float
         ``|X - model| / |X|`` in the Frobenius norm, over the observed cells.
@@ -280,6 +280,13 @@ class CPDecomposition(SingleTensorModel):
             raise ValueError(
                 f"alpha={self.alpha} is for the squared error. With loss='poisson', leave it 0."
             )
+
+    def _is_warm(self) -> bool:
+        if not super()._is_warm():
+            return False
+        # Under a ridge a component that has gone cannot grow back, so such a fit starts afresh.
+        weights = self.weights_
+        return bool(weights[-1] > 1e-9 * weights[0] if self.alpha else weights[0] > 0)
 
     def _check_tensor(self, tensor: Tensor) -> None:
         if self.unlisted == "missing":

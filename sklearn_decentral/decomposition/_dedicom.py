@@ -19,13 +19,14 @@ from .._threads import single_threaded_blas
 from ..backends import Backend
 from ..distributed import Shard, is_empty_shard, keeps_shards, unwrap
 from ..tensor import SparseTensor
-from ..tensor._convert import Tensor, as_tensor, contents, from_dense, relabel
+from ..tensor._convert import Tensor, as_dense, as_tensor, contents, from_dense, relabel
 from ._base import Attributes, share_explained
 from ._data import Data
-from ._dedicom_als import DedicomSolver, excess, mix, solve_strengths
+from ._dedicom_als import DedicomSolver, excess, mix
+from ._dedicom_fold_in import fold_in_rows, fold_in_slices, solve_strengths
 from ._entries import cp_entries, tucker_entries
+from ._imputation import Imputation
 from ._kruskal import peak_signs
-from ._least_squares import pack, solve_rows
 from ._loop import Iterate, State
 from ._plan import Plan
 from ._signs import signs_of_sums
@@ -40,7 +41,12 @@ class DEDICOM(SingleTensorModel):
 
     Slice k of a tensor of shape (slices, entities, entities) is modelled as
     ``A @ diag(d[k]) @ R @ diag(d[k]) @ A.T``, and a matrix as ``A @ R @ A.T``. If the two entity
-    modes have labels, they are aligned on the union of those.
+    modes have labels, they are aligned on the union of those. In a dense tensor, NaN or a mask
+    means missing.
+
+    ``tol``, ``max_iter``, ``n_init``, ``extrapolate``, ``warm_start``, ``checkpoint``,
+    ``backend``, ``n_threads``, ``random_state`` and ``verbose`` are those of
+    :class:`CPDecomposition`.
 
     Parameters
     ----------
@@ -49,10 +55,6 @@ class DEDICOM(SingleTensorModel):
         The best of several bases of the entities' leading subspace; random loadings; or given ones.
     nonnegative : bool, default=False
         Keep A, R and d nonnegative.
-
-    ``tol``, ``max_iter``, ``n_init``, ``extrapolate``, ``warm_start``, ``checkpoint``,
-    ``backend``, ``n_threads``, ``random_state`` and ``verbose`` are those of
-    :class:`CPDecomposition`.
 
     Attributes
     ----------
@@ -127,20 +129,24 @@ class DEDICOM(SingleTensorModel):
                 labels = getattr(source.local, "labels", (None,) * len(source.shape))
                 described |= {"labels_": labels, "n_features_in_": math.prod(source.shape[1:])}
                 described["_column_labels"] = labels[1] if len(labels) == 2 else None
+                if hasattr(X, "iloc"):  # NaN means missing only in an array.
+                    source = replace(source, local=as_dense(source.local))
+                    names = tuple(axis.name for axis in X.axes)
+                    described["mode_names_"] = names if len({None, *names}) == 3 else None
                 given = self._given_start(warm, source.shape, described)
             self._open_checkpoint(job, X, contents(source.local), given)
             data = source.split(team, job.n_threads)
-            with team.together():
-                _refuse_missing(data)
+            data.require_observations()
             solver = DedicomSolver(SquareSlices(data), bool(self.nonnegative))
+            gaps = None if data.observed is None else Imputation(solver, solver.rebuild)
             plan = Plan(
                 solver.sweep,
                 partial(self._start, solver, given, job),
-                lambda iterate: described | _describe(solver, iterate),
+                lambda iterate: described | _describe(solver, gaps, iterate),
                 int(self.n_init),
                 self.extrapolate,
             )
-            run = self._iterate(job, X, y, plan)
+            run = self._iterate(job, X, y, plan.with_gaps(gaps))
         self._warn_unless_converged(run)
         return self
 
@@ -171,7 +177,7 @@ class DEDICOM(SingleTensorModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = tags.input_tags.allow_nan = False
+        tags.input_tags.two_d_array = False
         return tags
 
     @property
@@ -195,18 +201,18 @@ class DEDICOM(SingleTensorModel):
 
     def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
         check_is_fitted(self)
-        has_labels = self.labels_[-1] is not None
-        return super()._read_new_data(label_table(unwrap(X)) if has_labels else X)
+        X, has_labels = unwrap(X), self.labels_[-1] is not None
+        aligned, whole = super()._read_new_data(label_table(X) if has_labels else X)
+        return (as_dense(aligned), as_dense(whole)) if hasattr(X, "iloc") else (aligned, whole)
 
     def _given_start(
         self, warm: bool, shape: tuple[int, ...], described: Attributes
     ) -> list[ndarray]:
-        """Return A from ``init`` or the last fit; for as many slices as before, R and D too."""
+        """Return A from ``init``; or A, R and D from the last fit."""
         needed = shape[-1], self.n_components
         if warm:
             (A,) = self._warm_factors(len(shape) - 1, [needed], described)
-            same_slices = len(self.strengths_) == (shape[0] if len(shape) == 3 else 1)
-            return [A, self.relations_, self.strengths_] if same_slices else [A]
+            return [A, self.relations_, self.strengths_]
         if isinstance(self.init, str):
             return []
         A = np.array(self.init, np.float64)
@@ -220,8 +226,19 @@ class DEDICOM(SingleTensorModel):
         rank, size = int(self.n_components), solver.slices.size
         if given:
             A, *rest = (job.team.backend.broadcast(array.astype(np.float64)) for array in given)
-            start = solver.start_from(A)
-            return [start[0], np.ldexp(rest[0], -solver.data.exponent), rest[1]] if rest else start
+            if not rest:
+                return solver.start_from(A)
+            R, D, slices = (
+                np.ldexp(rest[0], -solver.data.exponent),
+                np.ones((1, rank)),
+                solver.slices,
+            )
+            if slices.n_slices > 1:  # They may be other slices than last time.
+                Y = slices.compress(A, slices.times(A))
+                D = job.team.backend.broadcast(
+                    solve_strengths(Y, A.T @ A, R, rest[1], solver.nonnegative)
+                )
+            return [A.astype(solver.data.dtype), R, D]
         # The nonnegative start is the same every time, so further ones are random.
         if self.init == "random" or rank > size or (number and self.nonnegative):
             return solver.start_from(job.generator.random((size, rank)))
@@ -238,25 +255,16 @@ class DEDICOM(SingleTensorModel):
         self._check_size(tensor.shape)
         with single_threaded_blas():
             data = local_data(tensor, self._count_threads())
-            _refuse_missing(data)
             A, R = self.loadings_.astype(np.float64), self.relations_.astype(np.float64)
-            G, peak = A.T @ A, np.abs(R).max() or 1
+            peak = np.abs(R).max() or 1
             R, ratio = R / peak, math.ldexp(1 / peak, data.exponent)
             if tensor.ndim == 2:
-                product, normal = data.mttkrp([np.empty(0), A], 0) @ R.T, R @ G @ R.T
-                scales = np.where(normal.diagonal() > 0, normal.diagonal(), np.inf) ** -0.5
-                rows, explained = solve_rows(
-                    pack(mix(normal, scales)),
-                    product * scales,
-                    bool(self.nonnegative),
-                    data.n_threads,
-                )
-                return data, (rows * scales * ratio).astype(data.dtype), explained
-            slices = SquareSlices(data)
-            Y = slices.compress(A, slices.times(A))
-            D = solve_strengths(Y, G, R, self.strengths_.astype(np.float64), bool(self.nonnegative))
-            strengths = D * signs_of_sums(D) * math.sqrt(ratio)
-            return data, strengths.astype(data.dtype), -excess(Y, G, mix(R, D)).sum()
+                rows, explained = fold_in_rows(data, A, R, bool(self.nonnegative))
+                return data, (rows * ratio).astype(data.dtype), explained
+            D, explained = fold_in_slices(
+                data, A, R, self.strengths_.astype(float), bool(self.nonnegative)
+            )
+            return data, (D * signs_of_sums(D) * math.sqrt(ratio)).astype(data.dtype), explained
 
 
 def label_table(X: Any) -> Any:
@@ -288,13 +296,9 @@ def unite_entities(source: Source) -> Source:
     return source
 
 
-def _refuse_missing(data: Data) -> None:
-    if data.observed is not None:
-        raise ValueError("X contains NaN or masked cells, which DEDICOM cannot skip. Fill them in.")
-
-
-def _describe(solver: DedicomSolver, iterate: Iterate) -> Attributes:
+def _describe(solver: DedicomSolver, gaps: Imputation | None, iterate: Iterate) -> Attributes:
     """Bring a model into canonical form, and measure it."""
+    observed_error, iterate = iterate.error, gaps.restore(iterate) if gaps else iterate
     data, slices = solver.data, solver.slices
     A, R, D = (array.astype(np.float64) for array in iterate.state)
     if len(D) == 1 and not solver.nonnegative and len(R) <= len(A):  # Any basis fits as well.
@@ -332,5 +336,7 @@ def _describe(solver: DedicomSolver, iterate: Iterate) -> Attributes:
         "relations_": relations,
         "strengths_": D,
         "factors_": [D, A, A][-len(data.partition.shape) :],
-        "relative_error_": data.partition.team.follow_first(data.relative_error(squared_error)),
+        "relative_error_": observed_error
+        if gaps
+        else data.partition.team.follow_first(data.relative_error(squared_error)),
     }

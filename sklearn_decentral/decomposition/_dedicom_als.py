@@ -12,21 +12,32 @@ from .._linalg import nonnegative_basis
 from .._tall import gram
 from ._least_squares import improve_rows, pack, solve_rows
 from ._loop import Iterate, Loop
-from ._signs import likely_weights
 from ._source import local_data
 from ._square_slices import SquareSlices
 
 _POWER_SWEEPS = 8
 _TURNS_TRIED, _SWEEPS_A_TURN = 6, 60
 _STEP_SIZES = np.array([1, 0.5, 0.2, 0.05, 0])
-_MOST_FOLD_IN_STEPS, _MOST_KNOWN_SLICES = 300, 500
 
 
 class DedicomSolver:
     """The state of a sweep is A, R and D, whole on every rank. For a matrix D stays ones."""
 
     def __init__(self, slices: SquareSlices, nonnegative: bool) -> None:
-        self.slices, self.data, self.nonnegative = slices, slices.data, nonnegative
+        self._slices, self.data, self.nonnegative = slices, slices.data, nonnegative
+
+    @property
+    def slices(self) -> SquareSlices:
+        if self._slices.data is not self.data:  # Missing cells were filled in anew.
+            self._slices = SquareSlices(self.data)
+        return self._slices
+
+    def rebuild(self, iterate: Iterate) -> ndarray:
+        """Return the model of this rank's dense block."""
+        (A, R, D), partition = iterate.state, self.data.partition
+        if len(partition.shape) == 2:
+            return A[partition.own] @ mix(R, D[0]) @ A.T
+        return A @ mix(R, D[partition.own]) @ A.T
 
     def sweep(self, state: list[ndarray]) -> Iterate:
         A, R, D = (np.maximum(array, 0) if self.nonnegative else array for array in state)
@@ -122,41 +133,6 @@ def improve_strengths(Y: ndarray, G: ndarray, R: ndarray, D: ndarray, nonnegativ
     # The first step that is no worse, up to rounding, which must not choose.
     chosen = (errors <= errors[-1] + 1e-13 * np.abs(errors[-1])).argmax(axis=0)
     return tried[chosen, np.arange(len(D))]
-
-
-def solve_strengths(
-    Y: ndarray, G: ndarray, R: ndarray, fitted: ndarray, nonnegative: bool
-) -> ndarray:
-    """Return the best strengths of new slices, from a few starts."""
-    inverse = np.linalg.pinv(G, hermitian=True)
-    weighted, squares = inverse @ Y @ inverse * R, R**2 + R.T**2
-    # Each entry of this estimates a product of two strengths.
-    outer = (weighted + weighted.mT) / (squares + (1e-6 * squares.max() or 1))
-    leading = np.linalg.eigh(outer)[1][..., -1]
-    likely = likely_weights(fitted).repeat(len(Y), axis=0)
-    known = fitted[:: 1 + len(fitted) // _MOST_KNOWN_SLICES]
-    B = mix(R, known)
-    lengths = np.sqrt(np.maximum(np.sum(B * (G @ B @ G), axis=(1, 2)), 1e-300))
-    nearest = known[(np.tensordot(Y, B, ((1, 2), (1, 2))) / lengths).argmax(axis=1)]
-    own = np.sqrt(np.abs(np.diagonal(outer, axis1=1, axis2=2)))
-    starts = np.concatenate([np.abs(leading) if nonnegative else leading, likely, own, nearest])
-    n_starts = len(starts) // len(Y)
-    Y, B = np.tile(Y, (n_starts, 1, 1)), mix(R, starts)
-    norms = np.sum(B * (G @ B @ G), axis=(1, 2))
-    D = (
-        starts
-        * np.sqrt(np.abs(np.sum(B * Y, axis=(1, 2))) / np.where(norms > 0, norms, 1))[:, None]
-    )
-    moving = np.arange(len(D))
-    for _ in range(_MOST_FOLD_IN_STEPS):
-        old = D[moving]
-        D[moving] = new = improve_strengths(Y[moving], G, R, old, nonnegative)
-        moving = moving[np.abs(new - old).max(axis=1) > 1e-9 * np.abs(new).max(axis=1)]
-        if len(moving) == 0:
-            break
-    errors = excess(Y, G, mix(R, D)).reshape(n_starts, -1)
-    best = (errors <= errors.min(axis=0) + 1e-10 * np.abs(errors).max(axis=0)).argmax(axis=0)
-    return D.reshape(n_starts, len(best), -1)[best, np.arange(len(best))]
 
 
 def _lowest_point(powers: ndarray) -> tuple[float, float]:

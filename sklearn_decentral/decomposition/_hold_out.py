@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..tensor import SparseTensor
-from ..tensor._convert import Tensor, as_tensor, fold, from_dense
+from ..tensor._convert import Tensor, as_dense, as_tensor, fold
 from ._base import Decomposition
 from ._cp import CPDecomposition
 from ._dedicom import DEDICOM, label_table, unite_entities
@@ -19,6 +19,8 @@ from ._parafac2 import PARAFAC2
 from ._slices import Slices
 from ._source import Source, check_listed_once
 from ._tucker_error import expand
+
+_FEW_CELLS, _CELLS_AN_ENTRY = 200_000, 10
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,19 @@ def hold_out(
     if isinstance(estimator, PARAFAC2):
         slices = Slices.read(X)
         tensor, bounds = slices.stacked, slices.bounds
-        tensor = tensor.toarray() if slices.framed_gaps else tensor  # type: ignore[union-attr]
+        tensor = as_dense(tensor) if slices.framed_gaps else tensor
     elif isinstance(estimator, DEDICOM):
         tensor = as_tensor(label_table(X))
         tensor = unite_entities(Source(tensor, tensor.shape)).local
-        tensor = from_dense(tensor, None) if isinstance(tensor, ndarray) else tensor
+        tensor = as_dense(tensor) if hasattr(X, "iloc") else tensor
     else:
         tensor = as_tensor(X)
         if only_listed:
             check_listed_once(tensor)
         tensor = fold(tensor, getattr(estimator, "sample_shape", None))
 
+    if isinstance(tensor, SparseTensor) and not only_listed and _is_compact(tensor):
+        tensor = tensor.toarray()
     training: Tensor
     values = tensor.ravel() if isinstance(tensor, ndarray) else tensor.values
     observed = np.flatnonzero(~np.isnan(values))
@@ -88,6 +92,11 @@ def hold_out(
         n_hidden / len(observed),
         nonzeros,
     )
+
+
+def _is_compact(X: SparseTensor) -> bool:
+    """Tell whether listing all cells is cheap. Zeros in hidden cells can drown weak parts."""
+    return math.prod(X.shape) <= max(_FEW_CELLS, _CELLS_AN_ENTRY * X.nnz)
 
 
 def _unstack(coords: ndarray, bounds: ndarray | None) -> ndarray:

@@ -29,7 +29,7 @@ from ..distributed import (
     unwrap,
 )
 from ..tensor import SparseTensor
-from ..tensor._convert import contents, relabel
+from ..tensor._convert import as_dense, contents, relabel
 from ._base import (
     Attributes,
     Decomposition,
@@ -62,6 +62,10 @@ class PARAFAC2(Decomposition):
     are the samples; they may be dense or sparse, matrices or tensors of higher order. In dense
     slices, NaN or a mask means missing.
 
+    ``tol``, ``max_iter``, ``n_init``, ``extrapolate``, ``warm_start``, ``checkpoint``,
+    ``backend``, ``n_threads``, ``random_state`` and ``verbose`` are those of
+    :class:`CPDecomposition`.
+
     Parameters
     ----------
     n_components : int, default=2
@@ -70,10 +74,6 @@ class PARAFAC2(Decomposition):
         arrays shaped like ``factors_``, or a tensorly ``Parafac2Tensor``.
     nonnegative : bool or list of modes, default=False
         Keep the slices' weights (mode 0) and the shared modes (2 and up) nonnegative, or some.
-
-    ``tol``, ``max_iter``, ``n_init``, ``extrapolate``, ``warm_start``, ``checkpoint``,
-    ``backend``, ``n_threads``, ``random_state`` and ``verbose`` are those of
-    :class:`CPDecomposition`.
 
     Attributes
     ----------
@@ -197,7 +197,7 @@ class PARAFAC2(Decomposition):
             data, solver, state = self._fold_in(aligned)
             factors = [_stacked_rows(solver, solver.projections(state), state), *state[2:]]
             explained = data.sum_of_squares - squared_distance(data, factors)
-            everything = whole.stacked.toarray() if whole.framed_gaps else whole.stacked  # type: ignore[union-attr]
+            everything = as_dense(whole.stacked) if whole.framed_gaps else whole.stacked
             return share_explained(explained, data, aligned.stacked, everything)
 
     def to_tensorly(self) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,10 +12,10 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import check_integer, check_memory
-from .._labels import as_labels, column_names
+from .._labels import as_labels, column_names, table_labels
 from ..distributed import Shard, Team, agree_on_data, fingerprint, is_empty_shard, unwrap
 from ..tensor import SparseTensor
-from ..tensor._convert import Tensor, as_tensor, contents, fold, from_dense, relabel
+from ..tensor._convert import Tensor, as_dense, as_tensor, contents, fold, from_dense, relabel
 from ._base import Decomposition, check_not_empty, check_targets, warn_of_unseen
 from ._source import Source, pool_shards
 
@@ -24,6 +25,7 @@ class SingleTensorModel(Decomposition):
 
     sample_shape: Sequence[int] | None
 
+    _table_labels: tuple[np.ndarray | None, ...] = ()  # A pandas table's index and columns.
     _folds_rows: bool
     _samples_were_split: bool
     _column_labels: np.ndarray | None  # Of a 2-D input, before any folding.
@@ -98,6 +100,8 @@ class SingleTensorModel(Decomposition):
             column_labels = described["labels_"][1] if order == 2 else None
         elif columns is not None:
             column_labels = described["feature_names_in_"]
+        of_table = (None, None) if sharded else table_labels(part)
+        described["_table_labels"] = of_table[: 1 if folded else 2]
         return source, described | {"_column_labels": column_labels}
 
     def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
@@ -130,11 +134,15 @@ class SingleTensorModel(Decomposition):
             )
         warn_of_unseen(n_unseen)
         if was_dense and isinstance(aligned, SparseTensor):  # NaN means missing only in an array.
-            return aligned.toarray(), tensor.toarray()  # type: ignore[union-attr]
+            return as_dense(aligned), as_dense(tensor)
         return aligned, tensor
 
     def _check_tensor(self, tensor: Tensor) -> None:
         """Refuse input that the parameters rule out."""
+
+    def _cell_labels(self) -> tuple[np.ndarray | None, ...]:
+        pairs = zip_longest(self.labels_, self._table_labels)
+        return tuple(of_table if own is None else own for own, of_table in pairs)
 
     def _sample_lengths(self) -> tuple[int, ...]:
         return self._shape()[1:]

@@ -52,6 +52,9 @@ class TuckerDecomposition(SingleTensorModel):
     Models a dense or sparse tensor as a small core, multiplied in each mode by a factor with
     orthonormal columns. Mode 0 holds the samples. In a dense tensor, NaN or a mask means missing.
 
+    ``sample_shape``, ``warm_start``, ``checkpoint``, ``backend``, ``n_threads``, ``random_state``
+    and ``verbose`` are those of :class:`CPDecomposition`.
+
     Parameters
     ----------
     n_components : int or sequence, default=2
@@ -68,9 +71,6 @@ class TuckerDecomposition(SingleTensorModel):
     nonnegative : bool or list of modes, default=False
         Give all modes, or some, nonnegative unit columns in place of orthonormal ones. If that is
         all factors, the core is nonnegative too.
-
-    ``sample_shape``, ``warm_start``, ``checkpoint``, ``backend``, ``n_threads``, ``random_state``
-    and ``verbose`` are those of :class:`CPDecomposition`.
 
     Attributes
     ----------

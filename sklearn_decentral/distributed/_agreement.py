@@ -1,7 +1,7 @@
 """The check, before work starts, that all ranks were asked to fit the same model."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from numbers import Real
 from typing import Any
 
@@ -82,12 +82,16 @@ def _pieces(value: Any) -> Iterator[Any]:
 
 def _parts(value: Any) -> Iterable[Any] | None:
     """Return what a container holds, or None for a plain value."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return sorted(value.items(), key=lambda item: repr(item[0]))
     if isinstance(value, Set):
         return sorted(value, key=repr)
     if issparse(value):
         return value.shape, *find(value)
+    if hasattr(value, "__array__") and not isinstance(
+        value, np.ndarray | np.generic
+    ):  # Such as a frame.
+        return [np.asarray(value)]
     # networkx graphs, topologies and pyttb models
     names = [n for n in ("nodes", "edges", "matrices", "factor_matrices") if hasattr(value, n)]
     if names and not callable(value):

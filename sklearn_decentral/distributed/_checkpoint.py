@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,11 +38,14 @@ class Checkpoint:
         The state to resume from. Pass what stands in an array's place to ``fetch``.
     seed : int
         The saved fit's, if there is one.
+    was_stopped : bool
+        Whether a callback stopped the saved fit. It should be asked again before the fit goes on.
     """
 
     def __init__(self, team: Team, seed: int) -> None:
         self._team, self.seed = team, seed
         self.saved: State | None = None
+        self.was_stopped = False
         self._path: Path | None = None
         self._arrays: list[np.ndarray] = []
 
@@ -55,7 +57,7 @@ class Checkpoint:
         contents = None
         with self._team.together():
             if self._team.rank == 0:
-                directory.mkdir(parents=True, exist_ok=True)
+                _make_directory(directory)
                 if path.exists():
                     contents, self._arrays = read_archive(path)
                     if contents.get("name") != path.stem:
@@ -63,6 +65,7 @@ class Checkpoint:
                 remove_drafts(path)
         if contents := self._team.share(contents)[0]:
             self.saved, self.seed = contents["state"], contents["seed"]
+            self.was_stopped = contents["stopped"]
         self._opened = self._due = time.monotonic()
         self._is_behind = False
 
@@ -85,11 +88,11 @@ class Checkpoint:
     def save_last(self, describe: Callable[[], State], *, finished: bool) -> None:
         """Save what a fit ends with, so that running it again costs next to nothing."""
         if self._path is not None:
-            if self._is_behind:
-                self._save(self._path, describe)
+            if self._is_behind or not finished:
+                self._save(self._path, describe, stopped=not finished)
             _n_finished[self._series] += finished and not self._is_seeded
 
-    def _save(self, path: Path, describe: Callable[[], State]) -> None:
+    def _save(self, path: Path, describe: Callable[[], State], stopped: bool = False) -> None:
         start, arrays = time.monotonic(), []
 
         def encode(value: Any) -> Any:
@@ -104,14 +107,33 @@ class Checkpoint:
             )
             return {"array": len(arrays) - 1, "shape": array.shape, "dtype": array.dtype.name}
 
-        contents = {"name": path.stem, "seed": self.seed, "state": encode(describe())}
+        contents = {
+            "name": path.stem,
+            "seed": self.seed,
+            "stopped": stopped,
+            "state": encode(describe()),
+        }
         with self._team.together():
             if self._team.rank == 0:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with suppress(
-                    FileNotFoundError
-                ):  # The same fit, starting elsewhere, took our draft.
-                    write_archive(path, contents, arrays)
+                _write(path, contents, arrays)
         now = time.monotonic()
         at_risk = min(_SHARE_AT_RISK * (now - self._opened), _LONGEST_WAIT)
         self._due, self._is_behind = now + max(_WORK_A_SAVE * (now - start), at_risk), False
+
+
+def _make_directory(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cure = "checkpoint must name a directory that can be written to"
+        raise type(error)(error.errno, f"{error.strerror}; {cure}", str(directory)) from None
+
+
+def _write(path: Path, contents: State, arrays: list[np.ndarray]) -> None:
+    for attempts_left in reversed(range(20)):
+        _make_directory(path.parent)
+        try:
+            return write_archive(path, contents, arrays)
+        except FileNotFoundError:  # The same fit, starting elsewhere, has cleared our draft away.
+            if not attempts_left:
+                raise

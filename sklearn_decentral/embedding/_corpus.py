@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count, repeat
 from tempfile import SpooledTemporaryFile
 from typing import Self
@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from ..distributed import Team
-from ._tokenize import END, Tokens
+from ._tokenize import END, Tokens, split_phrase
 
 _BLOCK = 1 << 20  # Tokens that are read back at a time.
 _DROPPED = END - 1
@@ -54,25 +54,42 @@ class Corpus:
             total.update(counts)
         return total
 
-    def replay(self, vocabulary: dict[str, int]) -> Iterator[np.ndarray]:
-        """Yield blocks of the words' rows and END, without the words that have no row."""
-        rows = _look_up(self._ids, vocabulary)
+    def replay(
+        self, vocabulary: dict[str, int], splits_phrases: bool = False
+    ) -> Iterator[np.ndarray]:
+        """Yield blocks of tokens, as ``translator`` gives them."""
+        translate = translator(list(self._ids), vocabulary, splits_phrases)
         self._file.seek(0)
         while block := self._file.read(4 * _BLOCK):
-            yield _known(rows.take(np.frombuffer(block, np.int32)))
+            yield translate(np.frombuffer(block, np.int32))
 
 
-def to_rows(words: list[str], ids: np.ndarray, vocabulary: dict[str, int]) -> np.ndarray:
-    """Return a stretch's tokens as rows and END, without the words that have no row."""
-    return _known(_look_up(words, vocabulary).take(ids))
+def translator(
+    words: list[str], vocabulary: dict[str, int], splits_phrases: bool
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from places in ``words`` to rows, which keeps END and drops unknown words.
 
+    With ``splits_phrases``, an unknown run of ideographs counts as its parts, if all are known.
+    """
+    rows = np.array([*map(vocabulary.get, words, repeat(_DROPPED)), END], np.int32)
+    unknown = np.flatnonzero(rows == _DROPPED).tolist() if splits_phrases else []
+    parts: dict[int, Any] = {
+        i: list(map(vocabulary.get, split_phrase(words[i])))
+        for i in unknown
+        if not words[i].isascii()
+    }
+    if parts := {i: found for i, found in parts.items() if found and None not in found}:
+        rows = np.pad(
+            rows[:, None], [(0, 0), (0, max(map(len, parts.values())))], constant_values=_DROPPED
+        )
+        for i, found in parts.items():
+            rows[i, : len(found)] = found
 
-def _look_up(words: Iterable[str], vocabulary: dict[str, int]) -> np.ndarray:
-    return np.array([*map(vocabulary.get, words, repeat(_DROPPED)), END], np.int32)
+    def translate(ids: np.ndarray) -> np.ndarray:
+        tokens = rows.take(ids, axis=0)
+        return tokens[tokens != _DROPPED]
 
-
-def _known(tokens: np.ndarray) -> np.ndarray:
-    return tokens[tokens != _DROPPED]
+    return translate
 
 
 def choose_vocabulary(counts: Counter[str], min_count: int, most: int | None) -> dict[str, int]:

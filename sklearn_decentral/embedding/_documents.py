@@ -1,5 +1,6 @@
 """From whatever holds a user's documents to a stream of tokens, a bounded stretch at a time."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import count, groupby, islice
@@ -18,6 +19,7 @@ Tokenizer = Callable[[str], Iterable[str]]
 
 _STRETCH = 1 << 21  # Characters.
 _STRETCH_OF_TOKENS = 1 << 18
+_PAUSES = " \t\n\u3002\uff0c"  # With the Chinese full stop and comma.
 _END_OF_LIST = object()
 
 
@@ -94,14 +96,14 @@ def _tokenize_text(pieces: Iterable[str], n_threads: int) -> Iterator[Tokens]:
 
 
 def _tokenize_lines(pieces: Iterable[str], tokenizer: Tokenizer) -> Iterator[tuple[Any, bool]]:
-    """Give the tokenizer whole lines; only an enormous one comes in parts, cut at spaces."""
+    """Give the tokenizer whole lines; only an enormous one comes in parts, cut at pauses."""
     unfinished = ""
-    for stretch in _stretches(pieces, lambda character: character not in " \t\n"):
+    for stretch in _stretches(pieces, lambda character: character not in _PAUSES):
         *lines, unfinished = (unfinished + stretch).split("\n")
         for line in lines:
             yield tokenizer(line), True
         if len(unfinished) > _STRETCH:
-            yield tokenizer(unfinished[:-1]), False
+            yield tokenizer(unfinished.removesuffix(" ")), False
             unfinished = ""
 
 
@@ -109,6 +111,8 @@ def _number(lists: Iterable[tuple[Any, bool]]) -> Iterator[Tokens]:
     """Turn lists of tokens, each with whether it ends a document, into stretches."""
     held: list[Any] = []
     for tokens, ends in lists:
+        if isinstance(tokens, PathLike):
+            raise TypeError("X holds a path. Pass one Path, or yield the files' lines.")
         if isinstance(tokens, str | bytes | Mapping) or not isinstance(tokens, Iterable):
             raise TypeError(
                 "A document must be a string or a list of strings, and a tokenizer must return "
@@ -127,12 +131,23 @@ def _number(lists: Iterable[tuple[Any, bool]]) -> Iterator[Tokens]:
 
 def _number_stretch(tokens: list[Any]) -> Tokens:
     index = defaultdict(count().__next__, {_END_OF_LIST: END})
-    ids = np.fromiter(map(index.__getitem__, tokens), np.int32, len(tokens))
-    words = list(index)[1:]
+    try:
+        ids = np.fromiter(map(index.__getitem__, tokens), np.int32, len(tokens))
+    except TypeError as error:
+        raise TypeError(
+            f"Tokens must be strings, in one flat list a document; got an {error}."
+        ) from None
+    words: list[Any] = list(index)[1:]
     for word in words:
         if not isinstance(word, str):
             raise TypeError(
                 f"Tokens must be strings, got {word!r}. Convert them with str; pass co-occurrence "
                 "counts as a SciPy sparse array."
             )
+    if 2 * sum(word.strip().count(" ") > 1 for word in words[:100]) > len(words[:100]):
+        warnings.warn(
+            f"Documents that are lists are taken as tokens, but these look like texts: "
+            f"{words[0]!r:.80}. Pass one string a document.",
+            stacklevel=2,
+        )
     return Tokens(list(map(str, words)), ids)

@@ -83,7 +83,9 @@ def _read_ratings(path: Path) -> Iterator[tuple[str, str, float]]:
         rating = _as_number(fields[column]) if len(fields) > column else math.nan
         if math.isfinite(rating):
             yield fields[0].strip(), fields[1].strip(), rating
-        elif position == 0 and len(fields) > column:  # A header.
+        elif (
+            position == 0 and len(fields) > column and not fields[column][:1].isdigit()
+        ):  # A header.
             column = fields.index("simlex999") if "simlex999" in fields else column
         else:
             raise ValueError(

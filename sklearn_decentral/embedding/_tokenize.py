@@ -1,5 +1,6 @@
 """The default tokenizer: lower-cased runs of letters, marks and digits, in any script."""
 
+import re
 import sys
 import unicodedata
 from functools import cache
@@ -11,10 +12,12 @@ from .._simd import kernel
 
 END = -1  # Follows the last token of a document.
 
-_BREAK, _LETTER, _IDEOGRAPH = range(3)
+_BREAK, _MARK, _LETTER, _IDEOGRAPH = range(4)  # A mark cannot begin a word.
 _IDEOGRAPHS = (0x3400, 0x4DC0), (0x4E00, 0xA000), (0xF900, 0xFB00), (0x20000, 0x40000)
-_JOINERS = "_\u200c\u200d"  # Persian and Indic words have the last two inside.
+_JOINERS = "\u200c\u200d"  # Persian and Indic words have them inside.
 _MOST_IDEOGRAPHS = 4  # In a word. A run with more is a phrase, written without spaces.
+_RANGES = "".join(f"{chr(start)}-{chr(stop - 1)}" for start, stop in _IDEOGRAPHS)
+_PHRASE_PARTS = re.compile(f"[{_RANGES}]|[^{_RANGES}]+")
 _NEWLINE, _SPACE = b"\n "
 
 
@@ -27,12 +30,24 @@ class Tokens(NamedTuple):
 
 def normalize(text: str) -> str:
     """Give one spelling to text that differs in case or in how its accents are encoded."""
-    return unicodedata.normalize("NFC", text.replace("\xad", "").lower())
+    return unicodedata.normalize("NFC", text.replace("\xad", "").replace("İ", "i").lower())
 
 
 def is_in_word(character: str) -> bool:
     """Tell whether a character can be part of a word."""
-    return unicodedata.category(character)[0] in "LMN" or character in _JOINERS
+    return _kind(character) != _BREAK
+
+
+def split_phrase(word: str) -> list[str]:
+    """Split a short run with ideographs as a long one would be."""
+    return _PHRASE_PARTS.findall(word)
+
+
+def _kind(character: str) -> int:
+    category = unicodedata.category(character)[0]
+    if category in "LN" or character == "_":
+        return _LETTER
+    return _MARK if category == "M" or character in _JOINERS else _BREAK
 
 
 def tokenize(text: str) -> Tokens:
@@ -46,7 +61,7 @@ def tokenize(text: str) -> Tokens:
 def _kinds(n_bits: int) -> np.ndarray:
     """Classify the code points that have this many bits; all of them take a while."""
     characters = map(chr, range(min(1 << n_bits, sys.maxunicode + 1)))
-    kinds = np.fromiter(map(is_in_word, characters), np.uint8)
+    kinds = np.fromiter(map(_kind, characters), np.uint8)
     kinds[0xFE00:0xFE10] = _BREAK  # Marks that only choose an emoji's look.
     for start, stop in _IDEOGRAPHS:
         kinds[start:stop] = _IDEOGRAPH
@@ -61,7 +76,7 @@ def _scan(codes: np.ndarray, kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     table = np.full(len(codes) + 1, END, np.int32)  # A hash table of ids.
     n_tokens = n_words = start = phrase_end = starts[0] = 0
     while start < len(codes):
-        if kinds[codes[start]] == _BREAK:
+        if kinds[codes[start]] <= _MARK:
             ids[n_tokens] = END
             n_tokens += codes[start] == _NEWLINE
             start += 1

@@ -1,6 +1,6 @@
 """The WordRank estimator."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from os import PathLike
 from typing import Any, Self
@@ -18,7 +18,7 @@ from .._threads import single_threaded_blas
 from ..backends import Backend
 from ..distributed import Nodes, Shard, Team, agree_on_data, fingerprint, keeps_shards, unwrap
 from ._averaging import average_vectors
-from ._corpus import Corpus, choose_vocabulary, to_rows
+from ._corpus import Corpus, choose_vocabulary, translator
 from ._counting import count_pairs
 from ._documents import Tokenizer, read_tokens
 from ._kernels import ENERGY
@@ -153,7 +153,7 @@ class WordRankEmbedding(
         X : iterable, pathlib.Path, sparse array or Shard
             Documents as strings or lists of tokens; a UTF-8 file with one document a line, which
             may be compressed; or a square matrix of counts, with words in rows and contexts in
-            columns.
+            columns, to which ``window`` and ``min_count`` do not apply.
         y : ignored
         words : list of str, default=None
             The words of a matrix's rows. By default "0", "1" and so on.
@@ -164,7 +164,7 @@ class WordRankEmbedding(
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, and return one vector a document. A generator is gone through only once."""
-        if not isinstance(unwrap(X), Iterator):
+        if issparse(unwrap(X)) or hasattr(unwrap(X), "iloc"):  # set_output needs a Series' index.
             return self.fit(X, y, **fit_params).transform(X)
         with Corpus() as corpus:
             self._fit_keeping(corpus, X, y, **fit_params)
@@ -181,10 +181,12 @@ class WordRankEmbedding(
             counts = check_matrix(X, X.shape[0], len(self.vocabulary_))
             totals = counts.sum(axis=1)[:, None]
             return (counts @ self.embeddings_ / np.where(totals > 0, totals, 1)).astype(np.float32)
+        vocabulary, splits_phrases = self.vocabulary_, self.tokenizer is None
         if isinstance(X, Corpus):
-            return average_vectors(X.replay(self.vocabulary_), self.embeddings_)
+            return average_vectors(X.replay(vocabulary, splits_phrases), self.embeddings_)
         stretches = read_tokens(X, self.tokenizer, self._count_threads())
-        return average_vectors((to_rows(*s, self.vocabulary_) for s in stretches), self.embeddings_)
+        blocks = (translator(words, vocabulary, splits_phrases)(ids) for words, ids in stretches)
+        return average_vectors(blocks, self.embeddings_)
 
     def objective(self, X: Any) -> float:
         """Return the exact objective on the pairs of known words in X, divided by their sum of r.
@@ -297,7 +299,8 @@ class WordRankEmbedding(
 
         progress = Progress(self, team, self.max_iter, X, y)
         sizes = np.linspace(step_size, 0, self.max_iter + 1).tolist()
-        while n_iter < self.max_iter:
+        stopped = job.checkpoint.was_stopped and progress.step("epoch", describe().copy)
+        while n_iter < self.max_iter and not stopped:
             solver.run_epoch(n_iter, (sizes[n_iter], sizes[n_iter + 1]))
             n_iter += 1
             if solver.has_diverged():
@@ -305,9 +308,8 @@ class WordRankEmbedding(
             job.checkpoint.save_if_due(state)
             if self.verbose and team.rank == 0:
                 print(f"Epoch {n_iter} of {self.max_iter}")
-            if progress.watched and progress.step("epoch", describe().copy):
-                break
-        job.checkpoint.save_last(state, finished=n_iter == self.max_iter)
+            stopped = progress.watched and progress.step("epoch", describe().copy)
+        job.checkpoint.save_last(state, finished=not stopped)
         self._store(describe())
         progress.finish()
 
@@ -329,6 +331,11 @@ class WordRankEmbedding(
     ) -> tuple[dict[str, int], Nodes, list[Pairs]]:
         sharded, n_words = isinstance(X, Shard), unwrap(X).shape[0]
         with job.team.together():
+            if (self.max_vocabulary or n_words) < n_words:
+                raise ValueError(
+                    f"X has {n_words} words, more than max_vocabulary={self.max_vocabulary}. Cut "
+                    "the matrix down, or leave max_vocabulary unset."
+                )
             self._check_size(n_words)
             matrix = check_matrix(unwrap(X), n_words, n_words)
             vocabulary = name_rows(words, n_words)

@@ -8,11 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from .._checks import check_integer
+from .._labels import as_labels
 from ..decomposition._base import Decomposition, find_mode
 from ._common import as_text, final_estimator, get_grid
 
 _LONGEST_LABEL = 24
 _MOST_MARKERS = 30
+_NUMBER = re.compile(r"\d{1,4}")
 _DATE = re.compile(r"(1[5-9]|2[01])\d\d-\d\d(-\d\d)?")
 
 
@@ -60,7 +62,10 @@ class ComponentsDisplay:
         for mode in (find_mode(mode, len(model.factors_), names) for mode in wanted):
             if mode not in factors:
                 raise ValueError(f"Mode {mode} has no factor to show. Choose from {list(factors)}.")
-            shown[names[mode] if names else f"Mode {mode}"] = model.labels_[mode], factors[mode]
+            shown[names[mode] if names else f"Mode {mode}"] = (
+                model._cell_labels()[mode],
+                factors[mode],
+            )
         return cls(shown, components=components, n_labels=n_labels).plot(axes)
 
     def plot(self, axes: Any = None) -> Self:
@@ -73,7 +78,7 @@ class ComponentsDisplay:
         size = 3.6, 0.5 + 0.16 * max(self.n_labels, 7)
         axes = get_grid(axes, (len(components), len(self.modes)), size)
         for column, (name, (labels, factor)) in zip(axes.T, self.modes.items(), strict=True):
-            labels = np.arange(len(factor)) if labels is None else _read_dates(np.asarray(labels))
+            labels = np.arange(len(factor)) if labels is None else _read_scale(np.asarray(labels))
             column[0].set_title(as_text(name))
             for ax, component in zip(column, components, strict=True):
                 ax.tick_params(labelsize="small")
@@ -91,17 +96,23 @@ class ComponentsDisplay:
         return self
 
 
-def _read_dates(labels: np.ndarray) -> np.ndarray:
-    """Read labels such as "2001-05" or "2001-05-31", as a CSV file leaves them."""
-    if all(isinstance(label, str) and _DATE.fullmatch(label) for label in labels):
-        with suppress(ValueError):
-            return labels.astype("datetime64[D]")
+def _read_scale(labels: np.ndarray) -> np.ndarray:
+    """Turn periods, durations, and the dates and numbers that a CSV file leaves as text."""
+    if labels.dtype.kind == "m":
+        return labels / np.timedelta64(1, "s")
+    if hasattr(labels[0], "to_timestamp"):
+        return as_labels(period.to_timestamp() for period in labels)
+    for pattern, dtype in (_DATE, "datetime64[D]"), (_NUMBER, "int64"):
+        if all(isinstance(label, str) and pattern.fullmatch(label) for label in labels):
+            with suppress(ValueError):
+                return labels.astype(dtype) if _is_a_scale(labels.astype(dtype)) else labels
     return labels
 
 
 def _is_a_scale(labels: np.ndarray) -> bool:
-    if labels.dtype.kind in "iu":
-        return len(np.unique(np.diff(np.sort(labels)))) == 1
+    if labels.dtype.kind in "iu":  # Years and hours count up evenly, with few gaps at most.
+        steps = np.diff(np.sort(labels))
+        return len(steps) > 0 and bool(np.mean(steps == steps.min()) >= 0.7)
     return labels.dtype.kind in "fM"
 
 

@@ -48,6 +48,10 @@ class Curvature:
         self.rows = np.setdiff1d(self.rows, np.append(far_rows, left_out))
         self.size, n_far = batches.pool(np.array([len(self.rows), len(far_rows)])).tolist()
         self._is_everything = self.size + n_far == batches.n_rows and not more_to_come
+        # Slow mixing leaves each node more of its own noise, unless an average soon follows.
+        self._pace = (
+            1 if more_to_come or batches.nodes.count == 1 else mixing_pace(trainer.compression)
+        )
         self._has_far_rows, self._far_rows, self._loss = n_far > 0, far_rows, problem.loss
         self._all_rows = np.concatenate([self.rows, far_rows])
         self._X = problem.X[self._all_rows].astype(np.float64, copy=False)
@@ -177,6 +181,6 @@ class Curvature:
         noise = batches.pool(lengths @ (shares * h**2)) / batches.pool((shares * h).sum(axis=0))
         # Gossip averages the noise of a few nodes; momentum adds it up over many steps.
         noise /= batches.mean_size * np.sqrt(batches.nodes.count) * (1 - self._trainer.momentum)
-        noise /= mixing_pace(self._trainer.compression)
+        noise /= self._pace
         bound = steepest / (0.75 * self._trainer.stability_limit) + 2 * caution * noise
         return 1 / np.maximum(batches.imbalance * bound, 1e-100)

@@ -41,6 +41,11 @@ class Journal:
         self.history: dict[str, list[float]] = {key: [] for key in _HISTORY}
         self.n_rounds, self.first_loss = 0, self._saved.get("first_loss", 0.0)
 
+    @property
+    def is_where_stopped(self) -> bool:
+        """Whether what was just restored is the epoch at which a callback stopped the fit."""
+        return self._checkpoint.was_stopped and not self._to_recall
+
     def recall(self, length: int) -> ndarray | None:
         """Return the result of the next run, if it had ended."""
         if (run := self._take(length, "average")) is None:
@@ -56,6 +61,7 @@ class Journal:
             return 0
         for array, entry in zip(state.arrays(), run["nodes"], strict=True):
             array[:] = self._checkpoint.fetch(entry, len(array))
+        self._runs.append(run | {"nodes": [Rows(array) for array in state.arrays()]})
         for mixer in state.mixers + state.trackers:
             mixer.refresh()
         return int(run["epoch"])

@@ -48,6 +48,15 @@ def _size(variable: Any) -> int:
     return int(np.prod(variable.shape))
 
 
+def _settings(operation: Any) -> dict[str, str]:
+    """Return an operation's attributes, without names that change from build to build."""
+    return {
+        name: str(value)
+        for name, value in operation.node_def.attr.items()
+        if name[0] != "_" and value.WhichOneof("value") != "func"
+    }
+
+
 class Network:
     """A built Keras model, and the way to read its outputs as one logit for each class."""
 
@@ -117,18 +126,16 @@ class Network:
             return self.model.stateless_call(*values, X, training=True, return_losses=True)
 
         graph = tf.function(call, autograph=False).get_concrete_function(self.input_spec).graph
+        captured = [t.numpy() for t in graph.external_captures if t.dtype != tf.resource]
+        definition = graph.as_graph_def()
+        bodies = [sorted(n.op for n in body.node_def) for body in definition.library.function]
+        places = {op.name: place for place, op in enumerate(graph.get_operations())}
         operations = [
-            [
-                op.type,
-                {
-                    name: str(value)
-                    for name, value in op.node_def.attr.items()
-                    if name[0] != "_" and value.WhichOneof("value") != "func"
-                },
-            ]
+            [op.type, [(places[t.op.name], t.value_index) for t in op.inputs], _settings(op)]
             for op in graph.get_operations()
         ]
-        return [operations, self.model.get_weights()]
+        results = [places[t.op.name] for t in graph.outputs]
+        return [operations, results, sorted(bodies), captured, self.model.get_weights()]
 
     @cached_property
     def _infer(self) -> Any:

@@ -86,7 +86,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
                     y, sample_weight, matrix.shape[0], self._numeric_targets
                 )
                 columns, far_rows, distances = self._measure_columns(matrix, partial, job.n_threads)
-            contents = [for_kernels(matrix), targets, weights]
+            contents = [matrix.shape[1], for_kernels(matrix), targets, weights]
             agree_on_data(team, contents, sharded)
             if not partial:
                 self._open_checkpoint(job, X, contents, continues and [self.coef_, self.intercept_])

@@ -77,7 +77,7 @@ class Trainer:
     n_threads: int
     checkpoint: Checkpoint
     # Gets the nodes' average after each epoch, and returns True to stop.
-    report: Callable[[ndarray], bool] | None = None
+    report: Callable[[ndarray], bool] = lambda _: False
     interrupted: bool = False
 
     def __post_init__(self) -> None:
@@ -116,9 +116,18 @@ class Trainer:
         """
         journal = self.journal
         if (average := journal.recall(n_epochs)) is not None:
+            self.interrupted = journal.is_where_stopped and self.report(average)
             return average
         state = self._begin(problem, start)
-        for epoch in range(journal.resume(n_epochs, state), n_epochs):
+        first = journal.resume(n_epochs, state)
+        if (
+            first
+            and journal.is_where_stopped
+            and self.report(average := self.nodes.average(state.x))
+        ):
+            self.interrupted = True
+            return average
+        for epoch in range(first, n_epochs):
             average = self._run_epoch(problem, state, step_size, epoch, n_epochs)
             if not self.history["loss"][-1] < ceiling:
                 average = np.full_like(start, np.nan)
@@ -128,7 +137,7 @@ class Trainer:
                 journal.end_run(n_epochs, average)
             else:
                 journal.end_epoch(n_epochs, epoch + 1, state)
-            self.interrupted = self.report is not None and self.report(average)
+            self.interrupted = self.report(average)
             if self.interrupted or has_ended:
                 break
         assert average is not None

@@ -18,14 +18,14 @@ from ._losses import REGRESSION, Loss
 class DPSGDRegressor(RegressorMixin, LinearDPSGD):
     """Linear regressor trained by decentralized parallel SGD, with ``SGDRegressor``'s objective.
 
+    The attributes and all further parameters are those of :class:`DPSGDClassifier`, without the
+    classes; ``coef_`` has shape (n_features,).
+
     Parameters
     ----------
     loss : {"squared_error", "huber"}, default="squared_error"
     epsilon : float, default=0.1
         The residual beyond which the Huber loss is linear.
-
-    The other parameters and the attributes are those of :class:`DPSGDClassifier`, without the
-    classes; ``coef_`` has shape (n_features,).
 
     Examples
     --------

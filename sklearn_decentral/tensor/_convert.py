@@ -57,6 +57,11 @@ def as_tensor(X: Any) -> Tensor:
     return np.where(mask, np.nan, np.asarray(X)) if mask.any() else np.asarray(X)
 
 
+def as_dense(X: Tensor) -> np.ndarray:
+    """Undo ``from_dense``."""
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
 def fold(X: Tensor, sample_shape: Sequence[int] | None) -> Tensor:
     """Give each row of a matrix the shape ``sample_shape``."""
     if sample_shape is None or X.shape[1:] == tuple(sample_shape):

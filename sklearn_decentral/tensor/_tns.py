@@ -1,18 +1,17 @@
 """The ``.tns`` text format: one nonzero a line, its indices and then its value."""
 
-import gzip
 import re
 import warnings
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 
+from .._files import UnreadableError, reading, replacing
 from ._convert import as_sparse_tensor
 from ._sparse_tensor import SparseTensor
 
@@ -20,6 +19,7 @@ _SHAPE_COMMENT = re.compile(r"# sklearn_decentral shape:((?: \d+)+)\s*")
 _DECLARED_BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
 _LARGEST_INDEX = 2**53 - 1  # The table is read as float64, which is exact up to here.
 _LINES_PER_WRITE = 1 << 16
+_SUFFIXES = (".gz",)
 
 Lines = Iterator[tuple[int, str]]
 
@@ -51,11 +51,8 @@ def read_tns(path: str | PathLike[str], index_base: int | None = None) -> Sparse
         raise ValueError(f"index_base must be 0, 1 or None, got {index_base!r}.")
     try:
         return _read(Path(path), index_base)
-    except UnicodeDecodeError as error:
-        cure = "Save it as UTF-8; a gzipped file's name must end in .gz"
-        raise ValueError(f"{path} is not UTF-8 text. {cure}.") from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{path} is not a whole gzip file: {error}") from error
+    except UnreadableError:
+        raise
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
 
@@ -79,23 +76,16 @@ def write_tns(path: str | PathLike[str], X: Any) -> None:
     if tensor.nnz and tensor.coords.max() >= _LARGEST_INDEX:
         raise ValueError("X holds an index of 2**53 or more, which could not be read back.")
     line = "%d " * tensor.ndim + "%r\n"
-    with _open(Path(path), "wt") as file:
-        file.write(f"# sklearn_decentral shape: {' '.join(map(str, tensor.shape))}\n")
+    with replacing(Path(path), _SUFFIXES) as file:
+        file.write(f"# sklearn_decentral shape: {' '.join(map(str, tensor.shape))}\n".encode())
         for start in range(0, tensor.nnz, _LINES_PER_WRITE):
             part = slice(start, start + _LINES_PER_WRITE)
             columns = [*(tensor.coords[:, part] + 1).tolist(), tensor.values[part].tolist()]
-            file.write("".join([line % entry for entry in zip(*columns, strict=True)]))
-
-
-def _open(path: Path, mode: str = "rt") -> IO[str]:
-    encoding = "utf-8-sig" if mode == "rt" else "utf-8"
-    if path.suffix.lower() == ".gz":
-        return cast(IO[str], gzip.open(path, mode, compresslevel=6, encoding=encoding))
-    return path.open(mode, encoding=encoding)
+            file.write("".join([line % entry for entry in zip(*columns, strict=True)]).encode())
 
 
 def _read(path: Path, index_base: int | None) -> SparseTensor:
-    with _open(path) as file:
+    with reading(path, _SUFFIXES) as file:
         header = _read_header(file)
     table = _read_table(path, header)
     indices, values = table[:, :-1], table[:, -1]
@@ -106,7 +96,7 @@ def _read(path: Path, index_base: int | None) -> SparseTensor:
 
     def refuse(bad_rows: np.ndarray, problem: str) -> None:
         if bad_rows.any():
-            with _open(path) as file:
+            with reading(path, _SUFFIXES) as file:
                 entries = _content(enumerate(file, 1), after=header.n_lines)
                 number, text = next(islice(entries, np.argwhere(bad_rows)[0, 0], None))
             raise ValueError(f"line {number} ({text[:80]!r}) {problem}.")
@@ -155,7 +145,7 @@ def _read_header(file: IO[str]) -> _Header:
 
 
 def _read_table(path: Path, header: _Header) -> np.ndarray:
-    with _open(path) as file, warnings.catch_warnings():
+    with reading(path, _SUFFIXES) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "loadtxt: input contained no data")
         try:
             table = np.loadtxt(file, skiprows=header.n_lines, ndmin=2)
@@ -179,7 +169,7 @@ def _read_table(path: Path, header: _Header) -> np.ndarray:
 def _explain_bad_line(path: Path, header: _Header) -> None:
     """Name the line that NumPy refused; its own message counts only the lines that hold data."""
     width = None
-    with _open(path) as file:
+    with reading(path, _SUFFIXES) as file:
         for number, text in _content(enumerate(file, 1), after=header.n_lines):
             where, fields = f"line {number} ({text[:80]!r})", text.split()
             for field in fields:

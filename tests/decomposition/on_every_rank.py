@@ -56,6 +56,7 @@ VARIANTS = [
     (TuckerDecomposition(3, nonnegative=[1]), LISTED),
     (PARAFAC2(2, nonnegative=True), GAPPY),
     (DEDICOM(2, nonnegative=True), np.abs(DENSE[:, :6])),
+    (DEDICOM(2), GAPPY[:, :6]),
     (DEDICOM(2), to_sparse(DENSE[:, :13, 0])),
 ]
 

@@ -71,6 +71,25 @@ def test_senders_and_recipients_are_aligned_by_label():
     assert_same_model(DEDICOM(**settings).fit(crosstab), DEDICOM(**settings).fit(matrix), 1e-7)
 
 
+def test_an_empty_diagonal_is_skipped():
+    truth, names = planted(0, True)[0], list("abcdefghijklmnopqrst")
+    X = np.where(np.eye(20), np.nan, truth)
+    model = DEDICOM(3, random_state=0).fit(X)
+    assert distance(model.inverse_transform(model.transform(X)), truth) < 1e-3
+    table = pd.DataFrame(X[0], names, names).rename_axis(index="from", columns="to")
+    model.fit(table)
+    assert model.predict_entries({"from": ["b"], "to": ["b"]}) == pytest.approx(
+        truth[0, 1, 1], 1e-3
+    )
+    assert model.score(table) == pytest.approx(1)
+
+
+def test_a_warm_start_revives_a_slice_that_was_empty():
+    X = planted(0, True)[0]
+    model = DEDICOM(3, warm_start=True, random_state=0).fit(X * (np.arange(8) != 2)[:, None, None])
+    assert model.fit(X).relative_error_ < 1e-3
+
+
 @pytest.mark.parametrize("scale", [0, 1e-150, 1, 1e150])
 @pytest.mark.parametrize("rank", [2, 5])
 def test_constant_tensors(scale, rank):
@@ -80,7 +99,7 @@ def test_constant_tensors(scale, rank):
 
 
 @pytest.mark.parametrize(
-    ("X", "message"), [(np.ones((3, 3, 4)), "slices first"), (np.diag([1, np.nan]), "NaN")]
+    ("X", "message"), [(np.ones((3, 3, 4)), "slices first"), (np.diag([1, np.inf]), "infinity")]
 )
 def test_bad_input(X, message):
     with pytest.raises(ValueError, match=message):

@@ -136,6 +136,18 @@ def test_cells_by_position_and_by_label(kind):
         assert_array_equal(frame["component 1"], model.factors_[2][:, 1])
 
 
+def test_a_tables_index_names_its_cells():
+    table = pd.DataFrame(np.outer([1.0, 2, 3], [1, 10]), index=[2, 1, 0], columns=[1, 0])
+    model = CPDecomposition(1).fit(table)
+    assert_allclose(model.predict_entries({0: [0], 1: [0]}), table.loc[0, 0])
+    assert model.to_frames()[0].index.equals(table.index)
+
+
+def test_a_warm_path_of_ridges_regains_components():
+    X, model = planted((20, 20, 20), 3), CPDecomposition(3, warm_start=True, random_state=0)
+    assert [model.set_params(alpha=a).fit(X).relative_error_ for a in (1000, 100, 10, 1)][-1] < 0.01
+
+
 @pytest.mark.parametrize(("name", "rank", "share"), [("kinetic", 4, 99.9), ("IL2data", 3, 94.405)])
 def test_real_tensors_with_missing_cells(name, rank, share):
     data = getattr(tensorly.datasets, f"load_{name}")()

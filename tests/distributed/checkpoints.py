@@ -76,7 +76,7 @@ def interrupt(template, data, stop, **settings):
 
 
 def resume(template, data, **settings):
-    """Return the model, and how many iterations it took."""
+    """Return the model, and how many iterations it reported. One that stopped it counts again."""
     counter = AtSweep(0, None)
     return clone(template).set_params(**settings).set_callbacks(counter).fit(*data), counter.n_seen
 
@@ -96,12 +96,12 @@ def fits_resume_on_other_processes(backend, names=FITS):
             interrupt(template, data, stop, checkpoint=own)
             model, n_left = resume(template, data, checkpoint=own, backend=backend)
             assert_same_fit(model, expected)
-            assert n_left == n_in_all - stop
+            assert n_left == n_in_all - stop + 1
             interrupt(template, data, stop, checkpoint=f"{first}/back", backend=backend)
             if backend.rank == 0:
                 model, n_left = resume(template, data, checkpoint=f"{first}/back")
                 assert_same_fit(model, expected)
-                assert n_left == n_in_all - stop
+                assert n_left == n_in_all - stop + 1
 
 
 def one_fit_resumes_on_other_processes(backend):
@@ -117,6 +117,6 @@ def sharded_fits_resume(backend):
             interrupt(template, data, stop, checkpoint=own, backend=backend)
             model, n_left = resume(template, data, checkpoint=own, backend=backend)
         assert_same_fit(model, expected)
-        assert n_left == n_in_all - stop
+        assert n_left == n_in_all - stop + 1
     with pytest.raises(ValueError, match="checkpoint is None"):
         resume(template, data, backend=backend, checkpoint=own if backend.rank else None)

@@ -2,16 +2,23 @@ import hashlib
 import multiprocessing
 import os
 import signal
+from collections import UserDict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_decentral import CPDecomposition, DPSGDClassifier
+from sklearn_decentral._files import remove_drafts, replacing
 from sklearn_decentral.distributed import _archive, _checkpoint
+from sklearn_decentral.topology import complete, ring
 
+from ..callbacks import AtSweep
 from .checkpoints import CLASSES, DENSE, FITS, arrays_of, assert_same_fit, interrupt, resume
 
 
@@ -20,12 +27,48 @@ def test_a_resumed_fit_ends_with_the_same_model(tmp_path, name):
     template, data, stop = FITS[name]
     expected, n_in_all = resume(template, data)
     interrupt(template, data, stop, checkpoint=tmp_path)
-    for n_expected in (n_in_all - stop, 0):
+    for n_expected in (n_in_all - stop + 1, 0):
         model, n_left = resume(template, data, checkpoint=str(tmp_path), n_threads=3)
         assert_same_fit(model, expected)
         assert n_left == n_expected
     (path,) = tmp_path.iterdir()
     assert b'"format_version": 1' in np.load(path)["checkpoint.json"]
+
+
+@pytest.mark.parametrize("name", ["dense cp", "wordrank", "classifier", "cycle's end"])
+def test_a_callback_that_stopped_a_fit_stops_it_again(tmp_path, name):
+    template, data, stop = FITS[name]
+
+    class Enough(AtSweep):
+        def on_fit_task_end(self, estimator, context, *, fitted_estimator):
+            return fitted_estimator.n_iter_ >= stop
+
+    model = clone(template).set_callbacks(Enough(0, None))
+    expected = arrays_of(model.fit(*data))
+    for _ in range(3):
+        np.testing.assert_allclose(
+            arrays_of(model.set_params(checkpoint=tmp_path).fit(*data)), expected
+        )
+
+
+def test_identical_fits_at_once(tmp_path):
+    model = clone(FITS["dense cp"][0]).set_params(checkpoint=tmp_path)
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda _: clone(model).fit(DENSE), range(12))
+    for other in others:
+        assert_same_fit(other, first)
+    (path,) = tmp_path.iterdir()
+    with pytest.raises(FileNotFoundError), replacing(path):
+        remove_drafts(path)
+    assert_same_fit(model.fit(DENSE), first)
+
+
+def test_parameters_are_told_apart_by_their_contents(tmp_path):
+    model = DPSGDClassifier(max_iter=1, tol=None, random_state=0, checkpoint=tmp_path)
+    for weight, topology in product([1, 9], [ring, complete]):
+        mixing = pd.DataFrame(topology(4).mixing_matrix())
+        model.set_params(class_weight=UserDict({0: weight}), topology=mixing).fit(*CLASSES)
+    assert len(list(tmp_path.iterdir())) == 4
 
 
 def fit_and_die(template, data, folder, seconds):
@@ -70,7 +113,7 @@ def test_a_write_that_is_cut_short_leaves_the_last_checkpoint(tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
     model, n_left = resume(template, data, checkpoint=tmp_path)
     assert_same_fit(model, expected)
-    assert (n_left, len(list(tmp_path.iterdir()))) == (n_in_all - stop, 1)
+    assert (n_left, len(list(tmp_path.iterdir()))) == (n_in_all - stop + 1, 1)
 
 
 def test_other_data_parameters_and_starts_have_other_files(tmp_path):
@@ -89,7 +132,7 @@ def test_an_unseeded_fit_resumes_and_the_next_one_differs(tmp_path):
     template = DPSGDClassifier(max_iter=6, tol=None, checkpoint=tmp_path)
     interrupt(template, CLASSES, 2)
     first, n_left = resume(template, CLASSES)
-    assert n_left == 4
+    assert n_left == 5
     assert not np.array_equal(arrays_of(first), arrays_of(resume(template, CLASSES)[0]))
     _checkpoint._n_finished.clear()  # As in a new process.
     assert_same_fit(resume(template, CLASSES)[0], first)
@@ -135,7 +178,7 @@ def test_a_later_format_is_refused(tmp_path, monkeypatch):
 
 def test_bad_directories(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(FileExistsError):
+    with pytest.raises(FileExistsError, match="checkpoint must"):
         CPDecomposition(checkpoint=tmp_path / "file").fit(DENSE)
     with pytest.raises(TypeError, match="checkpoint"):
         CPDecomposition(checkpoint=True).fit(DENSE)

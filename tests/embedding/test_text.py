@@ -44,6 +44,7 @@ def tokens(X, tokenizer=None):
         (unicodedata.normalize("NFD", "Café 한국어"), "café 한국어"),
         ("北京 是 首都。我们喜欢北京", "北京 是 首都 我 们 喜 欢 北 京"),
         ("東京大学でコンピュータを学ぶ", "東 京 大 学 でコンピュータを 学 ぶ"),
+        ("İstanbul \U0001f469\u200d\U0001f4bbcode 1\ufe0f\u20e3", "istanbul code 1"),
         ("co\xadoperate ❤\ufe0f \ud800 \U0001d538", "cooperate \U0001d538"),
     ],
 )
@@ -138,6 +139,27 @@ def test_bad_input_keeps_the_fitted_model(X, message):
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(X)
     assert_same(model, fit(DOCUMENTS))
+
+
+def test_a_short_phrase_counts_as_its_characters():
+    model = fit(["他们住在北京市中心"] * 9)
+    assert_array_equal(model.transform(["住在北京", "上京"]), model.transform(["住 在 北 京", ""]))
+
+
+def test_an_iterable_that_runs_only_once():
+    class Once:
+        documents = iter(DOCUMENTS)
+
+        def __iter__(self):
+            yield from self.documents
+
+    expected = fit(DOCUMENTS)
+    assert_array_equal(expected.transform(DOCUMENTS), expected.fit_transform(Once()))
+
+
+def test_texts_in_place_of_tokens_are_noticed():
+    with pytest.warns(UserWarning, match="look like texts"):
+        fit(DOCUMENTS).transform([[text] for text in DOCUMENTS])
 
 
 def test_a_matrix_gives_the_model_of_its_text():

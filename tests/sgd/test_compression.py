@@ -27,6 +27,15 @@ def test_compressed_fits_reach_the_optimum_on_unscaled_features(kind, problem, s
     assert gap(kind(random_state=0, **settings).fit(X, y), X, y) < 0.01
 
 
+def test_top_k_does_not_slow_partial_fit():
+    X, y = awkward_values(1000)
+    models = [DPSGDRegressor(compression=c, random_state=0) for c in (None, "top-k")]
+    for model in models:
+        for rows in np.arange(1000).reshape(10, -1):
+            model.partial_fit(X[rows], y[rows])
+    assert models[1].score(X, y) > models[0].score(X, y) - 0.02
+
+
 @pytest.mark.parametrize(
     "settings",
     [

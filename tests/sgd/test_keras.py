@@ -211,17 +211,21 @@ for call in (
 
 
 def test_a_checkpoint_resumes_the_same_network_only(keras, tmp_path):
-    def with_dropout(rate):
-        return lambda n_classes: keras.Sequential(
-            [keras.layers.Dropout(rate), keras.layers.Dense(n_classes)]
-        )
+    def with_dropout(rate, skips=False):
+        def build():
+            first = keras.layers.Dropout(rate)(inputs := keras.Input([3]))
+            last = keras.layers.Dense(3)(first)
+            return keras.Model(inputs, last + (inputs if skips else first))
+
+        return build
 
     data = np.random.default_rng(0).normal(size=(64, 3)), np.arange(64) % 3
     template = DPSGDKerasClassifier(
         with_dropout(0.2), max_iter=4, compression="int8", random_state=0
     )
     interrupt(template, data, 3, checkpoint=tmp_path)
-    assert resume(template, data, checkpoint=tmp_path, build_model=with_dropout(0.3))[1] == 4
+    for other in with_dropout(0.3), with_dropout(0.2, skips=True):
+        assert resume(template, data, checkpoint=tmp_path, build_model=other)[1] == 4
     model, n_left = resume(template, data, checkpoint=tmp_path)
-    assert n_left == 1
+    assert n_left == 2
     np.testing.assert_array_equal(flat_weights(model), flat_weights(resume(template, data)[0]))

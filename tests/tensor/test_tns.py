@@ -1,4 +1,5 @@
 import gzip
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def test_malformed_files_name_the_cause(tmp_path, content, message):
 
 def test_truncated_gzip(tmp_path):
     (tmp_path / "x.gz").write_bytes(gzip.compress(CLEAN.encode())[:-9])
-    with pytest.raises(ValueError, match="whole gzip"):
+    with pytest.raises(ValueError, match=r"whole \.gz"):
         read_tns(tmp_path / "x.gz")
 
 
@@ -107,3 +108,37 @@ def test_files_of_other_programs(data_folder):
     np.testing.assert_array_equal(
         tensors["pyttb_sptensor.tns"].toarray(), tensors["pyttb_sptensor_0_based.tns"].toarray()
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_bytes_give_a_tensor_or_a_clear_error(tmp_path, seed):
+    generator, path = np.random.default_rng(seed), tmp_path / ["x.tns", "x.gz"][seed % 2]
+    pieces = [b"sptensor\n", b"# sklearn_decentral shape: ", b"9" * 30, b"9" * 5000, b"1e400", b"-"]
+    pieces += [b"0", b" ", b"\n", b"\r", b"#", b"\0", b"\xff", b".", b"nan", "²٣".encode(), b"1_0"]
+    starts = [
+        CLEAN.encode(),
+        b"sptensor\n2\n3 4\n1\n1 2 3\n",
+        b"# sklearn_decentral shape: 3 4\n1 2 3",
+    ]
+    n_read = 0
+    for _ in range(300):
+        data = bytearray(starts[generator.integers(3)])
+        for _ in range(generator.integers(1, 4)):
+            place = generator.integers(len(data) + 1)
+            data[place : place + generator.integers(3)] = pieces[generator.integers(len(pieces))]
+        if seed % 2:
+            data = bytearray(gzip.compress(data))
+            data[generator.integers(len(data))] ^= generator.integers(2)
+        path.write_bytes(data)
+        tracemalloc.start()
+        try:
+            n_read += read_tns(path).ndim >= 2
+        except ValueError as error:
+            message = str(error)
+        else:
+            message = str(path)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert str(path) in message
+        assert peak < 50e6
+    assert 0 < n_read < 300

@@ -1,0 +1,25 @@
+"""The manual's code runs as it stands."""
+
+import re
+
+import pytest
+
+from .launch import ROOT, require
+
+# A backend needs a launcher, so that page has its test among the backends'.
+PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if p.stem != "writing-a-backend"]
+CODE = {p.stem: re.findall(r"```python\n(.*?)```", p.read_text("utf-8"), re.DOTALL) for p in PAGES}
+EXTRAS = {"keras": "tensorflow", "plots": "matplotlib"}
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("page", sorted(page for page in CODE if CODE[page]))
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    require(EXTRAS.get(page, "numpy"))
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(CODE[page]), page, "exec"), {})
+
+
+def test_every_example_is_run_by_a_test():
+    tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/*.py"))
+    assert [p.name for p in ROOT.glob("examples/*.py") if f'"{p.name}"' not in tests] == []
