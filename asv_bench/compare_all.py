@@ -49,14 +49,17 @@ def compare(name, race):
     if theirs:
         seconds, peer = min(zip(theirs, race.peers, strict=True))
         line += f"{peer:>17}{seconds * 1e3:10.2f} ms{seconds / own:7.2f}x"
-    print(f"{line:102}{'' if np.isnan(quality) else f'  quality {quality:.4g}'}", flush=True)
+    say(f"{line:102}{'' if np.isnan(quality) else f'  quality {quality:.4g}'}")
     return min(theirs, default=np.inf) / own, name
 
 
 if __name__ == "__main__":
+    # GenTen prints from C++ whatever it is told, so the table takes the output over.
+    say = partial(print, file=os.fdopen(os.dup(1), "w"), flush=True)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     cases = CASES | {"fresh process": fresh_process}
     pattern = sys.argv[1] if sys.argv[1:] else ""
     ratios = sorted(
         compare(name, build()) for name, build in cases.items() if re.search(pattern, name)
     )
-    print("Slower than a peer:", *(f"{name} ({r:.2f})" for r, name in ratios if r < 1), sep="\n  ")
+    say("Slower than a peer:", *(f"{name} ({r:.2f})" for r, name in ratios if r < 1), sep="\n  ")

@@ -13,6 +13,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 
 class KernelCache(FunctionCache):
@@ -22,6 +23,11 @@ class KernelCache(FunctionCache):
         super().__init__(function)
         self._cache_file = _Variants(self.cache_path, function.__name__, None)
         self._cache_file.function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Start only the runtime. Numba's own would first load its compiler, for 0.25 s."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class _Variants(IndexDataCacheFile):

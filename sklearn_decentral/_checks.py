@@ -18,6 +18,8 @@ def is_auto(value: object) -> bool:
 
 def check_integer(name: str, value: object, minimum: int = 1) -> None:
     """Refuse anything but a whole number of at least ``minimum``."""
+    if type(value) is int and value >= minimum:
+        return
     message = f"{name} must be an integer of at least {minimum}, got {value!r}."
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(message)

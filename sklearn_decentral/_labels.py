@@ -1,7 +1,8 @@
 """Arrays of labels: strings, numbers or dates that name the positions along a mode."""
 
 import datetime
-from itertools import repeat
+from collections import defaultdict
+from itertools import count, repeat
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -41,10 +42,15 @@ def _in_utc(moment: datetime.datetime) -> np.datetime64:
 
 def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct values, and the position of each value among them."""
+    if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < len(values):
+        present = np.bincount(values) > 0
+        return np.flatnonzero(present).astype(values.dtype), (present.cumsum() - 1)[values]
     if values.dtype != object:
         return np.unique(values, return_inverse=True)
-    distinct = np.fromiter(sorted(set(values)), object)
-    return as_labels(distinct), find(values, among=distinct)
+    first_seen: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(first_seen.__getitem__, values.tolist()), np.intp, len(values))
+    distinct = np.fromiter(sorted(first_seen), object)
+    return as_labels(distinct), np.argsort([first_seen[label] for label in distinct])[codes]
 
 
 def find(values: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -65,7 +71,7 @@ def _hashable(labels: np.ndarray) -> Any:
 
 def column_names(X: Any) -> list[str] | None:
     """Return a data frame's column names, if they are all strings."""
-    if not nw.dependencies.is_into_dataframe(X):
+    if isinstance(X, np.ndarray) or not nw.dependencies.is_into_dataframe(X):
         return None
     columns = nw.from_native(X).columns
     return columns if all(isinstance(name, str) for name in columns) else None

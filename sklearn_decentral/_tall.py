@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from ._panels import as_panels, empty_panel, plan_panels
+from ._panels import as_panels, empty_panel, enclosing_panel, plan_panels
 from ._simd import Lanes, broadcast, kernel, load, make_lanes, store
 from ._threads import run_each, split_evenly, worthwhile_threads
 
@@ -11,8 +11,8 @@ _SMALL_PRODUCT = 100_000  # Fewer multiply-adds cost less than laying out a pane
 _GRAM_BLOCK = 128
 
 
-def multiply(tall: ndarray, small: ndarray, n_threads: int) -> ndarray:
-    """Return ``tall @ small`` in the precision of ``tall``."""
+def multiply(tall: ndarray, small: ndarray, n_threads: int, *, overwrite: bool = False) -> ndarray:
+    """Return ``tall @ small`` in the precision of ``tall``, and perhaps in its memory."""
     small, n_columns = small.astype(tall.dtype, copy=False), small.shape[1]
     if tall.size * n_columns < _SMALL_PRODUCT:
         return tall @ small
@@ -22,7 +22,11 @@ def multiply(tall: ndarray, small: ndarray, n_threads: int) -> ndarray:
         run_each(lambda rows: np.matmul(tall[rows], small, out=out[rows]), parts)
         return out
     (panel,) = as_panels(small)
-    out, lanes = empty_panel(len(tall), panel.shape[1], tall.dtype), make_lanes(panel.shape[1])
+    lanes, own = (
+        make_lanes(panel.shape[1]),
+        enclosing_panel(tall, panel.shape[1]) if overwrite else None,
+    )
+    out = empty_panel(len(tall), panel.shape[1], tall.dtype) if own is None else own
     run_each(lambda rows: multiply_into(tall[rows], panel, out[rows], lanes), parts)
     return out[:, :n_columns]
 

@@ -6,17 +6,18 @@ depending on its threading layer, so kernels release the GIL and are called from
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import joblib
 import scipy.linalg  # noqa: F401  # Loads SciPy's BLAS before the libraries are listed.
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -32,7 +33,7 @@ class _ProcessState:
         self.pool = ThreadPoolExecutor(_MOST_THREADS, "sklearn-decentral")
         self.lock = threading.Lock()
         self.blas_users = 0
-        self.blas_limit: Any = None
+        self.blas_threads: list[tuple[LibController, int]] = []  # What to put back.
 
 
 _state = _ProcessState()
@@ -53,7 +54,14 @@ def count_threads(requested: int | None, ranks_on_host: int = 1) -> int:
         return requested
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     limits = [int(limit)] if limit.isdigit() and int(limit) else []
-    return max(1, min(joblib.cpu_count(), (os.cpu_count() or 1) // ranks_on_host, *limits))
+    usable, on_host = _count_cores(int(time.monotonic()))
+    return max(1, min(usable, on_host // ranks_on_host, *limits))
+
+
+@lru_cache(1)
+def _count_cores(second: int) -> tuple[int, int]:
+    """Ask once a second, since reading a container's limits takes longer than a small call."""
+    return joblib.cpu_count(), os.cpu_count() or 1
 
 
 def run_each(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
@@ -94,9 +102,18 @@ def worthwhile_threads(n_operations: int, n_threads: int) -> int:
     return max(1, min(n_threads, n_operations // _OPERATIONS_A_THREAD))
 
 
+def run_on_rows(
+    function: Callable[[slice], Result], n_rows: int, n_operations: int, n_threads: int
+) -> list[Result]:
+    """Cut rows into as many parts as are worth a thread, and run them at once."""
+    if n_threads == 1 or n_operations < 2 * _OPERATIONS_A_THREAD:
+        return [function(slice(0, n_rows))]
+    return run_each(function, split_evenly(n_rows, worthwhile_threads(n_operations, n_threads)))
+
+
 @cache
-def _blas_libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[LibController]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
@@ -108,7 +125,11 @@ def single_threaded_blas() -> Iterator[None]:
     state = _state
     with state.lock:
         if state.blas_users == 0:
-            state.blas_limit = _blas_libraries().limit(limits=1)
+            state.blas_threads = [
+                (blas, n) for blas in _blas_libraries() if (n := blas.num_threads) != 1
+            ]
+            for blas, _ in state.blas_threads:
+                blas.set_num_threads(1)
         state.blas_users += 1
     try:
         yield
@@ -116,4 +137,5 @@ def single_threaded_blas() -> Iterator[None]:
         with state.lock:
             state.blas_users -= 1
             if state.blas_users == 0:
-                state.blas_limit.restore_original_limits()
+                for blas, n_threads in state.blas_threads:
+                    blas.set_num_threads(n_threads)

@@ -10,7 +10,7 @@ matrix ``W`` is doubly stochastic, so the nodes' average stays the same while th
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,10 @@ class Topology:
         modulus = float(np.abs(eigenvalues(period - 1 / self.n_nodes)).max())
         # A high root would blow rounding up into a visible number.
         return modulus ** (2 / len(self.matrices)) if modulus > 1e-12 else 0.0
+
+    @cached_property
+    def _lowest_eigenvalue(self) -> float:
+        return float(min(np.linalg.eigvalsh((W + W.T).toarray() / 2)[0] for W in self.matrices))
 
     @property
     def spectral_gap(self) -> float:
@@ -179,12 +183,18 @@ def make_topology(topology: Any, n_nodes: int | None = None) -> Topology:
     """Resolve a name, a matrix, a networkx graph or a Topology. Only a name needs ``n_nodes``."""
     if isinstance(topology, str):
         check_option("topology", topology, _BY_NAME)
-        return _BY_NAME[topology](n_nodes)  # type: ignore[arg-type]  # Refuses None by name.
+        check_integer("n_nodes", n_nodes)
+        return _named(topology, n_nodes)
     if not isinstance(topology, Topology):
         topology = from_graph(topology) if hasattr(topology, "edges") else from_matrix(topology)
     if n_nodes not in (None, topology.n_nodes):
         raise ValueError(f"The topology has {topology.n_nodes} nodes, but n_nodes={n_nodes}.")
     return topology
+
+
+@lru_cache(32)  # Building one takes longer than a small fit.
+def _named(name: str, n_nodes: int) -> Topology:
+    return _BY_NAME[name](n_nodes)
 
 
 def _nodes(n_nodes: int) -> np.ndarray:

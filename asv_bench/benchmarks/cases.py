@@ -65,7 +65,9 @@ def scatter(shape, nnz, heavy=False):
 
 
 def to_pyttb(X):
-    return pyttb.sptensor(X.coords.T.astype(np.int64), X.values[:, None].astype(float), X.shape)
+    return pyttb.sptensor(
+        X.coords.T.astype(np.int64, order="C"), X.values[:, None].astype(float), X.shape
+    )
 
 
 DENSE = {
@@ -88,7 +90,7 @@ def dense_cp(_, shape, rank, dtype=float):
     X = dense_problem(shape, rank).astype(dtype)
     theirs = pyttb.tensor(X)
     peers = {
-        "tensorly": partial(parafac, X, rank, SWEEPS, "random", tol=1e-300),
+        "tensorly": partial(parafac, X, rank, SWEEPS, "random", tol=0),
         "pyttb": partial(pyttb.cp_als, theirs, rank, stoptol=0, maxiters=SWEEPS, printitn=0),
     }
     return Race(partial(ours.CPDecomposition(rank, **FIXED).fit, X), peers, error)
@@ -132,7 +134,7 @@ def sparse_cp(_, shape, nnz, rank=9, heavy=False, dtype=float):
 
     coords, values, _ = scatter(shape, nnz, heavy)
     X = ours.SparseTensor(coords, values.astype(dtype), shape)
-    settings = {"rank": rank, "maxiters": SWEEPS, "tol": 1e-300, "printitn": 0}
+    settings = {"rank": rank, "maxiters": SWEEPS, "tol": 0.0, "printitn": 0}
     peer = partial(pygenten.cp_als, pygenten.make_gt_sptensor(to_pyttb(X)), **settings)
     return Race(partial(ours.CPDecomposition(rank, **FIXED).fit, X), {"GenTen": peer}, error)
 
@@ -155,7 +157,7 @@ def sparse_tucker(_, shape, nnz):
 def ragged(call, *numbers):
     X, rank = ragged_slices(*numbers), numbers[-1]
     model = ours.PARAFAC2(rank, **FIXED).fit(X)
-    settings = {"tol": 1e-300, "n_iter_parafac": 1, "linesearch": False}
+    settings = {"tol": 0, "n_iter_parafac": 1, "linesearch": False}
     peers = {"tensorly": partial(parafac2, X, rank, SWEEPS, **settings)} if call == "fit" else {}
     return Race(partial(getattr(model, call), X), peers, lambda _: error(model))
 

@@ -7,6 +7,7 @@ and ``V`` the element-wise product of the other factors' Gram matrices (Kolda an
 import math
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
 from .._linalg import invert_gram, to_cosines
 from .._tall import multiply
@@ -27,7 +28,8 @@ class AlternatingLeastSquares:
         for mode in range(len(factors)):
             product = data.mttkrp(factors, mode)
             others = self._gram_of_others(factors, mode)
-            factors[mode] = multiply(product, invert_gram(others, data.dtype), data.n_threads)
+            inverse, is_last = invert_gram(others, data.dtype), mode == len(factors) - 1
+            factors[mode] = multiply(product, inverse, data.n_threads, overwrite=not is_last)
 
         # The error needs no pass over the data: |X - model|² = |X|² - 2 <X, model> + |model|².
         inner = np.einsum("ij,ij", product, factors[mode], dtype=np.float64)
@@ -62,7 +64,7 @@ class AlternatingLeastSquares:
             for _ in range(2):
                 lengths, cosines = _damped_cosines(self.data.gram(columns, mode))
                 cholesky = np.linalg.cholesky(cosines)
-                whitening = np.linalg.inv(cholesky).T / lengths[:, None]
+                whitening = dtrtri(cholesky, lower=True)[0].T / lengths[:, None]
                 columns = multiply(columns, whitening, self.data.n_threads)
                 if cholesky.diagonal().min() > 0.05:
                     break
@@ -74,13 +76,17 @@ class AlternatingLeastSquares:
         factors = [np.empty(0), *state]
         lengths, cosines = _damped_cosines(self._gram_of_others(factors, 0))
         products = self.data.gram(self.data.mttkrp(factors, 0), 0) / np.outer(lengths, lengths)
-        kept = np.arange(len(lengths))
+        kept, inverse = np.arange(len(lengths)), np.linalg.inv(cosines)
+        loadings = inverse @ products @ inverse  # The Gram matrix of the samples' loadings.
         while len(kept) > n_components:
-            inverse = np.linalg.inv(cosines[np.ix_(kept, kept)])
-            loadings = ((inverse @ products[np.ix_(kept, kept)]) * inverse).sum(axis=1)
-            losses = loadings / inverse.diagonal()
+            losses = loadings.diagonal()[kept] / inverse.diagonal()[kept]
             # The first of near ties, so that rounding does not choose.
-            kept = np.delete(kept, np.argmax(losses <= losses.min() + 1e-9 * losses.max()))
+            k = kept[np.argmax(losses <= losses.min() + 1e-9 * losses.max())]
+            kept, shares = kept[kept != k], inverse[k] / inverse[k, k]
+            # The others take over these shares of its loadings.
+            taken = np.outer(shares, loadings[k] - loadings[k, k] / 2 * shares)
+            loadings -= taken + taken.T
+            inverse -= np.outer(shares, inverse[k])
         kept = self.data.partition.team.backend.broadcast(kept)
         return [factor.take(kept, axis=1) for factor in state]
 

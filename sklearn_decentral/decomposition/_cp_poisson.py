@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from .._simd import kernel
-from .._threads import run_each, split_evenly, worthwhile_threads
+from .._threads import run_on_rows
 from ..tensor._sparse_block import SparseBlock
 from ._cp_als import AlternatingLeastSquares
 from ._data import Data
@@ -102,11 +102,13 @@ class PoissonSolver:
             block.values[order].astype(float),
         )
         out = np.zeros(shape)
-        run_each(
+        run_on_rows(
             lambda rows: _solve_samples(
                 bounds[rows.start : rows.stop + 1], indices, x, shared, exposure[rows], out[rows]
             ),
-            split_evenly(len(out), worthwhile_threads(100 * len(x) * shape[1], data.n_threads)),
+            len(out),
+            100 * len(x) * shape[1],
+            data.n_threads,
         )
         return out.astype(data.dtype, copy=False)
 

@@ -30,6 +30,8 @@ def find_cells(
             f if own is not None else None for own, f in zip(cells.labels, labels, strict=False)
         ]
         columns += list(cells.coords[len(columns) :])
+    elif isinstance(cells, ndarray) and cells.ndim == 2 and cells.dtype.kind in "iu":
+        columns, labels = list(cells), [None] * len(shape)
     elif isinstance(cells, Mapping) or nw.dependencies.is_into_dataframe(cells):
         table = cells if isinstance(cells, Mapping) else nw.from_native(cells).to_dict()
         if absent := [key for key in keys if key not in table]:

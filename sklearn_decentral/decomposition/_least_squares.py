@@ -8,7 +8,7 @@ from numpy import ndarray
 from .._linalg import invert_gram
 from .._simd import inlined, kernel, summing_kernel
 from .._tall import multiply
-from .._threads import run_each, split_evenly, worthwhile_threads
+from .._threads import run_on_rows
 
 _DAMPING = {"float64": 1e-9, "float32": 3e-6}  # Of a row's Gram matrix, to outweigh its rounding.
 _REFINEMENTS = 2
@@ -46,10 +46,11 @@ def improve_rows(
     if not nonnegative:
         return multiply(product, invert_gram(gram, product.dtype), n_threads)
     out, gram = np.empty(product.shape, product.dtype), gram.astype(product.dtype)
-    n_parts = worthwhile_threads(product.size * len(gram), n_threads)
-    run_each(
+    run_on_rows(
         lambda part: _descend(rows[part], product[part], gram, out[part]),
-        split_evenly(len(out), n_parts),
+        len(out),
+        product.size * len(gram),
+        n_threads,
     )
     return out
 
@@ -93,7 +94,7 @@ def solve_rows(
     """
     out, places = np.empty(product.shape, product.dtype), pair_places(product.shape[1])
     damping = max(_DAMPING[array.dtype.name] for array in (grams, product))
-    explained = run_each(
+    explained = run_on_rows(
         lambda part: _solve_rows(
             grams[part] if len(grams) > 1 else grams,
             places,
@@ -102,7 +103,9 @@ def solve_rows(
             damping,
             out[part],
         ),
-        split_evenly(len(out), worthwhile_threads(out.size * len(places) ** 2, n_threads)),
+        len(out),
+        out.size * len(places) ** 2,
+        n_threads,
     )
     return out, sum(explained)
 

@@ -16,7 +16,7 @@ from numpy import ndarray
 
 from .._linalg import invert_gram, to_cosines
 from .._tall import multiply_segments, segment_grams
-from .._threads import run_each, split_evenly, worthwhile_threads
+from .._threads import run_on_rows
 from ._data import Data
 from ._imputation import Imputation
 from ._kruskal import unfold
@@ -141,8 +141,8 @@ class Parafac2Solver:
             scales = np.where(present, values, np.inf) ** -0.5
             return mixing @ (vectors * scales[:, None]) @ vectors.mT
 
-        n_parts = worthwhile_threads(50 * grams_of_Z.size * len(H), self.data.n_threads)
-        return np.concatenate(run_each(solve, split_evenly(len(C), n_parts)))
+        n_operations = 50 * grams_of_Z.size * len(H)
+        return np.concatenate(run_on_rows(solve, len(C), n_operations, self.data.n_threads))
 
     def _invert(self, first: ndarray, *grams: ndarray) -> ndarray:
         return invert_gram(math.prod(grams, start=first), self.data.dtype)

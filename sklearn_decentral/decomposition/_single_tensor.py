@@ -15,7 +15,16 @@ from .._checks import check_integer, check_memory
 from .._labels import as_labels, column_names, table_labels
 from ..distributed import Shard, Team, agree_on_data, fingerprint, is_empty_shard, unwrap
 from ..tensor import SparseTensor
-from ..tensor._convert import Tensor, as_dense, as_tensor, contents, fold, from_dense, relabel
+from ..tensor._convert import (
+    Tensor,
+    as_dense,
+    as_tensor,
+    contents,
+    fold,
+    from_dense,
+    is_plain_array,
+    relabel,
+)
 from ._base import Decomposition, check_not_empty, check_targets, warn_of_unseen
 from ._source import Source, pool_shards
 
@@ -150,7 +159,16 @@ class SingleTensorModel(Decomposition):
     def _check_loadings(self, X: Any, n_columns: int) -> np.ndarray:
         """Validate the input of ``inverse_transform``, and the size of its result."""
         least = int(not isinstance(X, Shard))
-        loadings = check_array(unwrap(X), dtype=(np.float64, np.float32), ensure_min_samples=least)
+        loadings = unwrap(X)
+        if not (
+            is_plain_array(loadings)
+            and loadings.ndim == 2
+            and len(loadings)
+            and np.isfinite(loadings).all()
+        ):
+            loadings = check_array(
+                loadings, dtype=(np.float64, np.float32), ensure_min_samples=least
+            )
         if loadings.shape[1] != n_columns:
             raise ValueError(f"X has {loadings.shape[1]} columns, but transform gives {n_columns}.")
         n_bytes = len(loadings) * self.n_features_in_ * loadings.itemsize

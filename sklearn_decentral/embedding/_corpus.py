@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count, repeat
 from tempfile import SpooledTemporaryFile
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 

@@ -1,7 +1,6 @@
 """What one can do with word vectors, however they were trained."""
 
 from collections.abc import Callable, Iterable
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._checks import check_flag, check_integer, check_option
 from .._threads import single_threaded_blas
 from ._evaluation import AnalogyScore, SimilarityScore, score_analogies, score_similarities
-from ._search import METHODS, best_of, lengths, score_words
+from ._search import METHODS, best_of, score_words
 from ._tokenize import normalize
 from ._word2vec import write_word2vec
 
@@ -24,6 +23,7 @@ class WordVectorsMixin:
 
     vocabulary_: dict[str, int]
     embeddings_: np.ndarray
+    _word_list: list[str]  # The vocabulary, by row.
     _count_threads: Callable[..., int]
 
     def most_similar(
@@ -50,8 +50,9 @@ class WordVectorsMixin:
         like, unlike = self._find(positive), self._find(negative)
         if like.size + unlike.size == 0:
             raise ValueError("most_similar needs at least one word.")
-        (scores,) = score_words(vectors, lengths(vectors), like, unlike, method)
-        return [(words[row], float(scores[row])) for row in best_of(scores, n)]
+        (scores,) = score_words(vectors, None, like, unlike, method)
+        best = best_of(scores, n)
+        return list(zip([words[row] for row in best.tolist()], scores[best].tolist(), strict=True))
 
     def analogy(
         self, a: str, b: str, c: str, *, n: int = 1, method: str = "3cosadd"
@@ -93,7 +94,7 @@ class WordVectorsMixin:
 
         words = self._words()
         exported = KeyedVectors(self.embeddings_.shape[1])
-        exported.add_vectors(words, self.embeddings_)
+        exported.add_vectors(list(words), self.embeddings_)
         return exported
 
     def save_word2vec_format(self, path: str | PathLike[str], *, binary: bool = False) -> None:
@@ -106,8 +107,9 @@ class WordVectorsMixin:
         write_word2vec(Path(path), self._words(), self.embeddings_, binary)
 
     def _words(self, most: int | None = None) -> list[str]:
-        check_is_fitted(self)
-        return list(islice(self.vocabulary_, most))
+        if not hasattr(self, "_word_list"):
+            check_is_fitted(self)
+        return self._word_list if most is None else self._word_list[:most]
 
     def _find(self, words: Words) -> np.ndarray:
         rows = []

@@ -292,6 +292,7 @@ class WordRankEmbedding(
         def describe() -> dict[str, Any]:
             shared = {"vocabulary_": vocabulary, "n_nodes_": nodes.count, "n_iter_": n_iter}
             shared |= {"rank_offset_": problem.objective.offset, "step_size_": step_size}
+            shared["_word_list"] = list(vocabulary)
             return shared | self._describe(solver.gather())
 
         def state() -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy import ndarray
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.callback import with_callbacks
 from sklearn.utils.metaestimators import available_if
@@ -181,15 +181,19 @@ class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
     @available_if(lambda self: self.loss == "log_loss")
     def predict_proba(self, X: Any) -> ndarray:
         """Return each class's probability. Needs ``loss="log_loss"``."""
-        return np.exp(self.predict_log_proba(X))
+        return softmax(self._logits(X), axis=1)
 
     @available_if(lambda self: self.loss == "log_loss")
     def predict_log_proba(self, X: Any) -> ndarray:
         """Return the logarithm of ``predict_proba``."""
+        return log_softmax(self._logits(X), axis=1)
+
+    def _logits(self, X: Any) -> ndarray:
         scores = self._scores(X)
         if scores.ndim == 1:
-            scores = np.column_stack([np.zeros_like(scores), scores])
-        return log_softmax(scores, axis=1)
+            return np.array([np.zeros_like(scores), scores]).T
+        # NumPy reduces along short rows slowly, unless the columns are contiguous.
+        return np.asfortranarray(scores) if scores.shape[1] < 16 else scores
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -72,6 +72,11 @@ class Columns:
             np.maximum(np.maximum(self.reach, other.reach), np.abs(gap)),
         )
 
+    def take(self, features: ndarray) -> Self:
+        """Describe some of the features, which hold all stored values."""
+        arrays = (array[features] for array in (self.mean, self.variance, self.reach))
+        return type(self)(self.n_rows, self.n_stored, *arrays)
+
     def pool(self, team: Team) -> Self:
         """Describe all ranks' rows."""
         counts = team.share([self.n_rows, self.n_stored])

@@ -19,6 +19,7 @@ _SAMPLE_SIZE = 3000
 _MOST_DIRECTIONS = 16
 MOST_FOR_ALL_DIRECTIONS = 256
 _POWER_ITERATIONS = 4
+_LEAST_PULL = 0.03  # A curvature.
 _CURVATURE_FLOOR = 0.02  # Of the mean. Noise moves rows out of the loss's flat parts.
 
 
@@ -54,6 +55,8 @@ class Curvature:
         )
         self._has_far_rows, self._far_rows, self._loss = n_far > 0, far_rows, problem.loss
         self._all_rows = np.concatenate([self.rows, far_rows])
+        weights = problem.loss.weights
+        self._weights = weights[self._all_rows, None] if len(weights) else 1.0
         self._X = problem.X[self._all_rows].astype(np.float64, copy=False)
         self._centre = problem.centre.astype(np.float64)
         if isinstance(self._X, ndarray):
@@ -179,6 +182,11 @@ class Curvature:
         lengths += weighted_centre @ self._centre + diagonal[-1]
         lengths = np.maximum(lengths - (self._times(directions.T) ** 2).sum(axis=1), 0)
         noise = batches.pool(lengths @ (shares * h**2)) / batches.pool((shares * h).sum(axis=0))
+        if problem.loss.kind < SQUARED_ERROR:
+            # A rare class has little curvature, yet each of its rows pulls with full force.
+            noise = np.maximum(
+                noise, _LEAST_PULL * batches.pool(lengths @ (shares * self._weights))
+            )
         # Gossip averages the noise of a few nodes; momentum adds it up over many steps.
         noise /= batches.mean_size * np.sqrt(batches.nodes.count) * (1 - self._trainer.momentum)
         noise /= self._pace

@@ -17,6 +17,7 @@ from ._loop import Trainer
 from ._losses import SQUARED_ERROR
 
 _STEPS_IN_FIRST_CYCLE, _STEPS_IN_LAST_CYCLE = 100, 1000
+_EPOCHS_IN_FIRST_CYCLE = 15
 _BLOW_UP = 10  # A cycle is given up when its loss is this many times what it started from.
 _RETREAT, _RECOVERY = 0.4, 1.25  # Factors for the step after a bad and a good cycle.
 
@@ -34,7 +35,8 @@ def minimize(
 ) -> Solution:  # fmt: skip
     """Train from ``start``. ``step_size`` None is automatic; ``damping`` multiplies either."""
     team, steps_an_epoch = trainer.nodes.team, trainer.batches.n_steps
-    length = -(-_STEPS_IN_FIRST_CYCLE // steps_an_epoch)
+    # Few steps an epoch mean large batches, whose noise needs little time to settle.
+    length = min(-(-_STEPS_IN_FIRST_CYCLE // steps_an_epoch), _EPOCHS_IN_FIRST_CYCLE)
     has_cycles = trainer.schedule == "linear" and max_iter >= 5 * length
     curvature.ignore_far_rows(has_cycles and problem.loss.kind < SQUARED_ERROR)
     problem.scaling, step = curvature.measure(start)

@@ -7,7 +7,7 @@ from numpy import ndarray
 from scipy.sparse import csr_array
 
 from .._simd import kernel
-from .._threads import run_each, split_evenly, worthwhile_threads
+from .._threads import run_on_rows
 from ..distributed import Nodes
 
 
@@ -16,9 +16,10 @@ class Gossip:
 
     def __init__(self, matrix: csr_array, nodes: Nodes, n_threads: int) -> None:
         self._team, self._n_threads = nodes.team, n_threads
-        own = nodes.own
-        heard = [matrix[block.start : block.stop].sorted_indices() for block in nodes.blocks]
-        weights = heard[self._team.rank]
+        own, matrix = nodes.own, matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+        heard = [
+            matrix.indices[matrix.indptr[b.start] : matrix.indptr[b.stop]] for b in nodes.blocks
+        ]
         self._sent: dict[int, ndarray] = {}
         self._n_received: dict[int, int] = {}
         # Rows are looked up among the own ones, and then those received in rank order.
@@ -26,14 +27,15 @@ class Gossip:
         for rank, block in enumerate(nodes.blocks):
             if rank == self._team.rank:
                 continue
-            if len(theirs := np.intersect1d(heard[rank].indices, own)):
+            if len(theirs := np.intersect1d(heard[rank], own)):
                 self._sent[rank] = theirs - own.start
-            if len(ours := np.intersect1d(weights.indices, block)):
+            if len(ours := np.intersect1d(heard[self._team.rank], block)):
                 self._n_received[rank] = len(ours)
                 place[ours] = n_places + np.arange(len(ours))
                 n_places += len(ours)
-        self._starts, self._sources = weights.indptr.astype(np.intp), place[weights.indices]
-        self._weights, self.n_heard = weights.data, n_places - len(own)
+        starts = matrix.indptr[own.start : own.stop + 1].astype(np.intp)
+        self._starts, self._sources = starts - starts[0], place[heard[self._team.rank]]
+        self._weights, self.n_heard = matrix.data[starts[0] : starts[-1]], n_places - len(own)
 
     def send(self, rows: ndarray) -> Callable[[], ndarray]:
         """Start sending own nodes' rows. The function returned waits for the neighbours' rows."""
@@ -48,8 +50,12 @@ class Gossip:
     def mix(self, own: ndarray, others: ndarray, out: ndarray) -> ndarray:
         """Put the own nodes' mixed rows into ``out``."""
         arguments = self._starts, self._sources, self._weights, own, others, out
-        parts = split_evenly(len(own), worthwhile_threads(8 * own.size, self._n_threads))
-        run_each(lambda part: _mix(part.start, part.stop, *arguments), parts)
+        run_on_rows(
+            lambda part: _mix(part.start, part.stop, *arguments),
+            len(own),
+            8 * own.size,
+            self._n_threads,
+        )
         return out
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy import ndarray
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags, assert_all_finite, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import check_flag, check_memory, check_option, check_real, check_unmasked, is_auto
@@ -26,6 +26,7 @@ from ._targets import read_targets
 
 _FLOATS = (np.float64, np.float32)
 _ROWS_AT_FULL_STEP = 100  # After these, partial_fit's step shrinks.
+_WIDE = 10_000  # Features.
 _BYTES_A_FEATURE = 128  # For its statistics and its preconditioner.
 _SMALLEST_BATCH, _LARGEST_BATCH, _FEWEST_STEPS = 16, 128, 16
 
@@ -101,6 +102,11 @@ class LinearDPSGD(BaseDPSGD, ABC):
             )
             columns = self._columns.merge(columns) if n_seen else columns
             described |= about_targets | {"_columns": columns}
+            used = None if partial or continues else _few_in_use(matrix, columns)
+            if used is not None and team.any(distances.any()):  # The columns lack the outliers.
+                used = None
+            if used is not None:
+                matrix, columns = matrix[:, used], columns.take(used)
 
             problem, trainer = self._build_problem(
                 job, matrix, sharded, loss, len(intercept), columns
@@ -117,6 +123,12 @@ class LinearDPSGD(BaseDPSGD, ABC):
 
             def describe(parameters: ndarray) -> dict[str, Any]:
                 coef, intercept = problem.unpack(parameters)
+                if used is not None:
+                    coef, found = (
+                        np.zeros((len(coef), described["n_features_in_"]), coef.dtype),
+                        coef,
+                    )
+                    coef[:, used] = found
                 coef = coef[0] if self._numeric_targets else coef
                 return described | {"coef_": coef, "intercept_": intercept}
 
@@ -225,7 +237,24 @@ class LinearDPSGD(BaseDPSGD, ABC):
         check_is_fitted(self)
         X = validate_data(
             self, unwrap(X), accept_sparse=("csr", "csc"), dtype=_FLOATS, reset=False,
-            ensure_min_samples=0 if isinstance(X, Shard) else 1,
+            ensure_all_finite=False, ensure_min_samples=0 if isinstance(X, Shard) else 1,
         )  # fmt: skip
-        scores = X @ self.coef_.T + self.intercept_
+        with np.errstate(invalid="ignore"):
+            scores = X @ self.coef_.T
+        scores += self.intercept_
+        if not np.isfinite(
+            scores
+        ).all():  # Spares a pass over X, which NaN and infinity both reach.
+            assert_all_finite(X, input_name="X")
         return scores.ravel() if len(self.intercept_) == 1 else scores
+
+
+def _few_in_use(X: Any, columns: Columns) -> ndarray | None:
+    """Return the features that occur, if that is under half of a wide sparse matrix's.
+
+    The others' coefficients stay 0, yet every step would go over them.
+    """
+    if isinstance(X, ndarray) or X.shape[1] < _WIDE:
+        return None
+    used = np.flatnonzero((columns.reach > 0) | (columns.mean != 0))
+    return used if 0 < 2 * len(used) < X.shape[1] else None

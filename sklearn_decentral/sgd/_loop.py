@@ -22,6 +22,7 @@ from typing import Protocol
 import numpy as np
 from numpy import ndarray
 
+from .._simd import kernel
 from ..distributed import Checkpoint
 from ..topology import Topology
 from ._batches import Batches
@@ -85,6 +86,7 @@ class Trainer:
         self._gossips = [Gossip(W, self.nodes, self.n_threads) for W in self.topology.matrices]
         self.journal = Journal(self.checkpoint, self.nodes)
         self.history = self.journal.history
+        self._traffic: dict[tuple[int, int], list[float]] = {}
 
     @property
     def n_epochs(self) -> int:
@@ -93,11 +95,7 @@ class Trainer:
     @cached_property
     def stability_limit(self) -> float:
         """Bound step size times curvature. Mixing that overlaps the gradient can flip its sign."""
-        lowest = 0.0
-        if self.algorithm == "dpsgd":
-            lowest = min(
-                np.linalg.eigvalsh((W + W.T).toarray() / 2)[0] for W in self.topology.matrices
-            )
+        lowest = self.topology._lowest_eigenvalue if self.algorithm == "dpsgd" else 0.0
         return min(max(1 + lowest, 0.05), 2 / 3) * (1 + self.momentum)
 
     def run(
@@ -120,13 +118,11 @@ class Trainer:
             return average
         state = self._begin(problem, start)
         first = journal.resume(n_epochs, state)
-        if (
-            first
-            and journal.is_where_stopped
-            and self.report(average := self.nodes.average(state.x))
-        ):
-            self.interrupted = True
-            return average
+        if first and journal.is_where_stopped:
+            average = self.nodes.average(state.x)
+            self.interrupted = self.report(average)
+            if self.interrupted:
+                return average
         for epoch in range(first, n_epochs):
             average = self._run_epoch(problem, state, step_size, epoch, n_epochs)
             if not self.history["loss"][-1] < ceiling:
@@ -197,32 +193,43 @@ class Trainer:
 
     def _record(self, problem: Problem, x: ndarray, losses: ndarray, rounds: range) -> ndarray:
         average = self.nodes.average(x)
-        distances = [np.square(row - average, dtype=np.float64).sum() for row in x]
-        by_node = np.column_stack([losses.cumsum(axis=0)[-1], distances, losses[0]])
-        loss, distance, first_loss = self.nodes.total(by_node)
+        loss, distance, first_loss = self.nodes.total(_summarize(x, average, losses)).tolist()
         if self.n_epochs == 0:
             self.journal.first_loss = first_loss / (self.nodes.count * self.batches.mean_size)
-        sent, received = self._busiest_traffic(rounds) * self._message_bytes
+        if (turns := (rounds.start % len(self._gossips), len(rounds))) not in self._traffic:
+            self._traffic[turns] = self._count_messages(*turns)
+        sent, received = self._traffic[turns]
         entries = (
             loss / self.batches.n_rows + problem.penalty(average),
-            np.sqrt(distance / self.nodes.count),
-            round(sent),
-            round(received),
+            (distance / self.nodes.count) ** 0.5,
+            round(sent * self._message_bytes),
+            round(received * self._message_bytes),
         )
         for values, entry in zip(self.history.values(), entries, strict=True):
             values.append(entry)
         return average
 
-    def _busiest_traffic(self, rounds: range) -> ndarray:
-        """Count the messages sent and received, as if each node had a host of its own."""
+    def _count_messages(self, first_round: int, n_rounds: int) -> list[float]:
+        """Count what the busiest node sends and receives, as if each had a host of its own."""
         n_others = self.nodes.count - 1
         if self.algorithm in CENTRALIZED:
-            each_way = (
-                2 * n_others / self.nodes.count if self.algorithm == "allreduce" else n_others
-            )
-            return np.full(2, len(rounds) * each_way)
+            share = 2 / self.nodes.count if self.algorithm == "allreduce" else 1
+            return [n_rounds * n_others * share] * 2
         links = self.topology.n_links
-        traffic = links[np.array(rounds, int) % len(links)].sum(axis=0)
-        return traffic[:, traffic.sum(axis=0).argmax()] * (
-            1 + (self.algorithm == "gradient-tracking")
-        )
+        traffic = links[np.arange(first_round, first_round + n_rounds) % len(links)].sum(axis=0)
+        n_channels = 1 + (self.algorithm == "gradient-tracking")
+        return (n_channels * traffic[:, traffic.sum(axis=0).argmax()]).tolist()
+
+
+@kernel
+def _summarize(x: ndarray, average: ndarray, losses: ndarray) -> ndarray:
+    """Return each node's loss, its squared distance from the average, and its first loss."""
+    out = np.zeros((len(x), 3))
+    for node in range(len(x)):
+        for batch in range(len(losses)):
+            out[node, 0] += losses[batch, node]
+        distance = 0.0
+        for j in range(len(average)):
+            distance += np.float64(x[node, j] - average[j]) ** 2
+        out[node, 1], out[node, 2] = distance, losses[0, node]
+    return out

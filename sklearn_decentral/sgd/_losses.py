@@ -11,11 +11,13 @@ import numpy as np
 from numpy import ndarray
 from scipy.special import expit, softmax
 
-from .._simd import kernel
+from .._simd import kernel, summing_kernel
 
 LOG, HINGE, SQUARED_HINGE, SQUARED_ERROR, HUBER = range(5)
 CLASSIFICATION = {"log_loss": LOG, "hinge": HINGE, "squared_hinge": SQUARED_HINGE}
 REGRESSION = {"squared_error": SQUARED_ERROR, "huber": HUBER}
+
+_SERIES = tuple(1 / math.factorial(n) for n in range(14, -1, -1))
 
 
 class Loss(NamedTuple):
@@ -39,22 +41,11 @@ class Loss(NamedTuple):
 def differentiate(loss: Loss, rows: ndarray, scores: ndarray) -> float:
     """Replace the scores of ``rows`` by the weighted loss's derivatives, and return its sum."""
     total, n_outputs = 0.0, scores.shape[1]
+    if loss.kind == LOG and n_outputs > 1:
+        return _differentiate_softmax(loss, rows, scores)
     for i in range(len(rows)):
         target = loss.targets[rows[i]]
         weight = loss.weights[rows[i]] if len(loss.weights) else 1.0
-        if loss.kind == LOG and n_outputs > 1:
-            top, partition = scores[i, 0], 0.0
-            for k in range(n_outputs):
-                top = max(top, scores[i, k])
-            total += weight * (top - scores[i, int(target)])
-            for k in range(n_outputs):
-                scores[i, k] = math.exp(max(scores[i, k] - top, -50))  # No slow subnormals.
-                partition += scores[i, k]
-            total += weight * math.log(partition)
-            for k in range(n_outputs):
-                scores[i, k] *= weight / partition
-            scores[i, int(target)] -= weight
-            continue
         for k in range(n_outputs):
             if loss.kind >= SQUARED_ERROR:
                 residual = slope = scores[i, k] - target
@@ -75,6 +66,41 @@ def differentiate(loss: Loss, rows: ndarray, scores: ndarray) -> float:
             total += weight * value
             scores[i, k] = weight * slope
     return total
+
+
+@summing_kernel
+def _differentiate_softmax(loss: Loss, rows: ndarray, scores: ndarray) -> float:
+    total, n_outputs = 0.0, scores.shape[1]
+    for i in range(len(rows)):
+        top = scores[i, 0]
+        for k in range(n_outputs):
+            top = max(top, scores[i, k])
+        for k in range(n_outputs):
+            scores[i, k] -= top
+        weight = loss.weights[rows[i]] if len(loss.weights) else 1.0
+        total -= weight * scores[i, int(loss.targets[rows[i]])]
+    _exponentiate(scores.reshape(-1))
+    for i in range(len(rows)):
+        weight, partition = loss.weights[rows[i]] if len(loss.weights) else 1.0, 0.0
+        for k in range(n_outputs):
+            partition += scores[i, k]
+        total += weight * math.log(partition)
+        for k in range(n_outputs):
+            scores[i, k] *= weight / partition
+        scores[i, int(loss.targets[rows[i]])] -= weight
+    return total
+
+
+@summing_kernel
+def _exponentiate(values: ndarray) -> None:
+    """Take exp of numbers up to 0, as a series squared six times. Unlike exp, that vectorizes."""
+    for i in range(len(values)):
+        x, y = (-50 if values[i] < -50 else np.float64(values[i])) / 64, 0.0  # No slow subnormals.
+        for coefficient in _SERIES:
+            y = y * x + coefficient
+        for _ in range(6):
+            y *= y
+        values[i] = y
 
 
 def curvatures(loss: Loss, rows: ndarray, scores: ndarray) -> ndarray:

@@ -8,7 +8,7 @@ from .._tall import multiply_into
 
 # With wide registers, padding up to this many columns beats BLAS, which would pack the batch first.
 _WIDTH = 16
-_LANES = make_lanes(_WIDTH)
+_4_LANES, _8_LANES, _LANES = map(make_lanes, (4, 8, _WIDTH))
 
 
 @summing_kernel
@@ -42,13 +42,19 @@ def add_transposed_product(left: ndarray, right: ndarray, out: ndarray) -> None:
 def _add_wide_product(left: ndarray, right: ndarray, out: ndarray) -> None:
     if left.size == 0:
         return
-    if HAS_AVX512 and out.shape[1] <= _WIDTH and min(left.shape) >= 32:
+    if HAS_AVX512 and out.shape[1] <= _WIDTH and min(left.shape) >= 8:
+        width = 4 if out.shape[1] <= 4 else 8 if out.shape[1] <= 8 else _WIDTH
         padded, product = (
-            np.zeros((len(right), _WIDTH), out.dtype),
-            np.empty((len(out), _WIDTH), out.dtype),
+            np.zeros((len(right), width), out.dtype),
+            np.empty((len(out), width), out.dtype),
         )
         _add_columns(right, padded, out.shape[1])
-        multiply_into(left, padded, product, _LANES)
+        if width == 4:
+            multiply_into(left, padded, product, _4_LANES)
+        elif width == 8:
+            multiply_into(left, padded, product, _8_LANES)
+        else:
+            multiply_into(left, padded, product, _LANES)
     else:
         product = np.dot(left, right)
     _add_columns(product, out, out.shape[1])

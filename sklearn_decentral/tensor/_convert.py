@@ -13,6 +13,8 @@ from ._sparse_tensor import SparseTensor
 
 Tensor = np.ndarray | SparseTensor
 
+_FLOATS = (np.float64, np.float32)
+
 
 def as_sparse_tensor(X: Any) -> SparseTensor | None:
     """Convert any library's sparse tensor, without importing it. Return None for dense data."""
@@ -35,8 +37,15 @@ def as_sparse_tensor(X: Any) -> SparseTensor | None:
     return SparseTensor(coords, values, X.shape)
 
 
+def is_plain_array(X: Any) -> bool:
+    """Tell an array that needs no conversion. scikit-learn's takes longer than a small call."""
+    return type(X) is np.ndarray and X.ndim > 1 and X.dtype in _FLOATS and X.flags.c_contiguous
+
+
 def as_tensor(X: Any) -> Tensor:
     """Convert input of any kind. Masked cells become NaN; infinity is not yet refused."""
+    if is_plain_array(X):
+        return X
     if (sparse := as_sparse_tensor(X)) is not None:
         return sparse
     if type(X).__module__.startswith("pyttb"):
@@ -46,7 +55,7 @@ def as_tensor(X: Any) -> Tensor:
     mask = np.ma.getmask(X) if np.ma.isMaskedArray(X) else np.False_
     X = check_array(
         X,
-        dtype=(np.float64, np.float32),
+        dtype=_FLOATS,
         order="C",
         allow_nd=True,
         ensure_all_finite=False,

@@ -19,6 +19,7 @@ from ._block import Block
 
 # An element of a small array costs this many of the large product's multiply-adds.
 _SMALL_STEP_COST = 8
+_NARROW = 4
 
 
 class DenseBlock(Block):
@@ -97,6 +98,15 @@ def multiply_mode(X: np.ndarray, factor: np.ndarray, mode: int, n_threads: int =
     cube = X.reshape(math.prod(before), len(factor), math.prod(after))
     if cube.shape[2] == 1:
         return multiply(cube[..., 0].astype(factor.dtype, copy=False), factor, n_threads).reshape(
+            *before, rank, *after
+        )
+    is_narrow = cube.shape[2] <= _NARROW and len(cube) > 1000 and cube.size > 0
+    if (
+        is_narrow and X.dtype.itemsize <= factor.dtype.itemsize
+    ):  # One wider product beats many tiny ones.
+        flat = cube.reshape(len(cube), -1).astype(factor.dtype, copy=False)
+        widened = factor[:, None, :, None] * np.eye(cube.shape[2], dtype=factor.dtype)[:, None]
+        return multiply(flat, widened.reshape(flat.shape[1], -1), n_threads).reshape(
             *before, rank, *after
         )
     out = np.empty((len(cube), rank, cube.shape[2]), np.result_type(X, factor))

@@ -225,3 +225,23 @@ def test_a_constant_target_converges(dtype):
     np.testing.assert_allclose(
         DPSGDRegressor().fit(X, np.full(len(X), 0.1)).predict(X), 0.1, rtol=1e-4
     )
+
+
+def test_hundreds_of_rare_classes():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(1200, 6))
+    y = (X @ generator.normal(size=(6, 300)) + generator.gumbel(size=(1200, 300))).argmax(axis=1)
+    model = DPSGDClassifier(alpha=1e-3, max_iter=200, random_state=0).fit(X, y)
+    assert gap(model, X, y) < 0.01
+
+
+def test_features_that_never_occur_change_nothing():
+    X, y = awkward_classes(300)
+    places = np.arange(X.shape[1]) * 1000
+    wide = scipy.sparse.csr_array(X) @ scipy.sparse.eye_array(20_000, format="csr")[places]
+    model, expected = (
+        DPSGDClassifier(random_state=0).fit(rows, y) for rows in (wide, scipy.sparse.csr_array(X))
+    )
+    np.testing.assert_allclose(model.coef_[:, places], expected.coef_, rtol=1e-6)
+    assert np.count_nonzero(model.coef_) == np.count_nonzero(expected.coef_)
+    assert model.set_params(warm_start=True).fit(wide, y).coef_.shape == (3, 20_000)
