@@ -31,7 +31,8 @@ CONTENDERS = {
     "TensorFlow's allreduce": {"algorithm": "allreduce"},
     "parameter server": {"algorithm": "parameter-server"},
 }
-CORNERS = {"fast": (0, 0), "narrow": (5, 0), "far": (0, 25), "narrow-far": (5, 25)}  # Mbit/s, ms
+# Mbit/s and ms. Without a limit on the rate, wirefilter drops packets.
+CORNERS = {"fast": (100, 0), "narrow": (5, 0), "far": (100, 25), "narrow-far": (5, 25)}
 
 
 def load():
@@ -67,8 +68,8 @@ def run_on_this_host(folder, corner):
     def library_average(nodes, rows, on_server=False):
         return nodes.team.sum(rows.sum(axis=0)) / nodes.count
 
-    for rows in ([0] * N_HOSTS for _ in range(2)):  # Opens every connection.
-        backend.alltoall(np.array(rows)[:, None])
+    for _ in range(3):  # Opens every connection, and lets TCP's windows grow.
+        backend.alltoall(np.zeros((N_HOSTS, 7850), np.float32))
     DPSGDClassifier(**SHARED, max_iter=1).fit(X[:4000], y[:4000])  # Loads the kernels.
     Trainer.run = timed_train
     for name, tuned in json.loads((folder / "tuned.json").read_text()).items():
@@ -94,7 +95,7 @@ def round_seconds(name, n, n_parameters, mbit, delay):
         n_delays, n_messages = 3, 2 * (n - 1)
     else:
         n_delays, n_messages = 2 * n if "TensorFlow" in name else 4, 2 * (n - 1) / n
-    transfer = n_messages * n_parameters * width * 8 / (mbit * 1e6) if mbit else 0
+    transfer = n_messages * n_parameters * width * 8 / (mbit * 1e6)
     return n_delays * delay / 1e3 + transfer
 
 
@@ -106,7 +107,7 @@ def report(folder):
     figure = Figure(figsize=(10, 5.5), layout="constrained")
     for ax, (corner, rows) in zip(figure.subplots(2, 2).flat, results.items(), strict=False):
         mbit, delay = CORNERS[corner]
-        title = f"{f'{mbit} Mbit/s' if mbit else 'No bandwidth limit'}, {delay} ms delay"
+        title = f"{mbit} Mbit/s, {delay} ms delay"
         print(f"{title:32} training s   fit s  ms a round  modelled    loss")
         for name, row in rows.items():
             modelled = 1e3 * round_seconds(name, N_HOSTS, 7850, mbit, delay)
@@ -115,7 +116,7 @@ def report(folder):
         colours = ["C0" if name.startswith("gossip") else "C1" for name in rows]
         bars = ax.barh(list(rows), [row["training"] for row in rows.values()], color=colours)
         ax.bar_label(bars, fmt="%.1f", padding=3)
-        ax.set(title=title, xlabel=f"Seconds of training to a loss of {TARGET}", xmargin=0.12)
+        ax.set(title=title, xlabel=f"Seconds of training to a loss of {TARGET}", xmargin=0.18)
         ax.invert_yaxis()
     figure.savefig(folder / "networks.png", dpi=100)
     print("Projected ms a round for 1M parameters at 1 Gbit/s and 1 ms, on 8, 64 and 1,000 nodes")

@@ -32,6 +32,7 @@ LAUNCHERS = {
     "mpi": lambda n: [BIN / "mpiexec", "-n", str(n)],
     "horovod": lambda n: [BIN / "horovodrun", "-np", str(n), "--network-interface", "lo", "--gloo"],
 }
+LAUNCHERS["ring"] = LAUNCHERS["horovod"]
 PLAIN = {"tol": 0, "init": "random", "random_state": 0}
 
 
@@ -108,5 +109,7 @@ if __name__ == "__main__":
         result = globals()[sys.argv[3]](backend, *sys.argv[4:])
         if backend.rank == 0:
             print("result", result)
+    elif sys.argv[1] == "--measure":
+        print(measure(sys.argv[2], int(sys.argv[3]), *sys.argv[4:]))
     else:
         compare(*sys.argv[1:])

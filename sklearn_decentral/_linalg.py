@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from ._simd import kernel
 
+_SMALL = 64  # Up to here, a plain loop inverts faster than LAPACK is called.
 _EPSILON = {4: float(np.finfo(np.float32).eps), 8: float(np.finfo(np.float64).eps)}
 
 
@@ -27,10 +29,14 @@ def to_cosines(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def invert_gram(gram: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Invert a Gram matrix, ignoring the directions that rounding in ``dtype`` has swamped."""
     cutoff = 4 * len(gram) * _EPSILON[dtype.itemsize]
-    inverse = gram.copy()
-    if _invert_in_place(inverse, cutoff):
+    if len(gram) <= _SMALL and _invert_in_place(inverse := gram.copy(), cutoff):
         return inverse
     lengths, cosines = to_cosines(gram)
+    if len(gram) > _SMALL and not (cholesky := dpotrf(cosines))[1]:
+        root = dtrtri(cholesky[0])[0]
+        if np.vdot(root, root) * cutoff < 1:  # That bounds 1 / (the least eigenvalue).
+            root /= lengths[:, None]
+            return root @ root.T
     eigenvalues, vectors = np.linalg.eigh(cosines)
     kept = eigenvalues > cutoff
     return (vectors[:, kept] / eigenvalues[kept]) @ vectors[:, kept].T / np.outer(lengths, lengths)

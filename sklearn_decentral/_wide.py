@@ -20,7 +20,7 @@ _THIN, _WIDE = 48, 32
 def multiply_slices(thin: ndarray, cube: ndarray, out: ndarray, n_threads: int) -> None:
     """Compute ``out[i] = thin.T @ cube[i]``, with threads over the slices or over their columns."""
     n_slices, length, width = cube.shape
-    suits = cube.size >= _LARGE and thin.shape[1] <= _THIN and min(length, width) >= _WIDE
+    suits = cube.size >= _LARGE and 1 < thin.shape[1] <= _THIN and min(length, width) >= _WIDE
     panel = as_panels(thin)[0] if HAS_AVX512 and suits and thin.dtype == cube.dtype else None
 
     def work(part: slice) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from .._linalg import invert_gram, to_cosines
-from .._tall import multiply
+from .._tall import gram, multiply
 from ._data import Data
 from ._loop import Iterate
 
@@ -26,7 +26,7 @@ class AlternatingLeastSquares:
         """Solve for each factor in turn."""
         data, factors = self.data, [np.empty(0), *state]
         for mode in range(len(factors)):
-            product = data.mttkrp(factors, mode)
+            product = self._mttkrp(factors, mode)
             others = self._gram_of_others(factors, mode)
             inverse, is_last = invert_gram(others, data.dtype), mode == len(factors) - 1
             factors[mode] = multiply(product, inverse, data.n_threads, overwrite=not is_last)
@@ -90,6 +90,16 @@ class AlternatingLeastSquares:
         kept = self.data.partition.team.backend.broadcast(kept)
         return [factor.take(kept, axis=1) for factor in state]
 
+    def _mttkrp(self, factors: list[np.ndarray], mode: int) -> np.ndarray:
+        """Right after the split mode, let its Gram matrix travel in the same message."""
+        data, cut = self.data, self.data.partition.mode
+        if data.partition.team.size == 1 or mode != cut + 1 or data.dtype != np.float64:
+            return data.mttkrp(factors, mode)
+        own = gram(factors[cut], data.n_threads), data.block.mttkrp(factors, mode)
+        total, product = np.split(data.partition.team.sum(np.concatenate(own)), [len(own[0])])
+        self._known_grams[cut] = factors[cut], total
+        return product
+
     def _gram(self, mode: int, factor: np.ndarray) -> np.ndarray:
         if mode not in self._known_grams or self._known_grams[mode][0] is not factor:
             self._known_grams[mode] = factor, self.data.gram(factor, mode)
@@ -100,7 +110,7 @@ class AlternatingLeastSquares:
         return math.prod(rest, start=first)
 
 
-def _damped_cosines(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _damped_cosines(products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns' lengths and cosines, made safely invertible for dependent columns."""
-    lengths, cosines = to_cosines(gram)
-    return lengths, cosines + 1e-4 * np.eye(len(gram))
+    lengths, cosines = to_cosines(products)
+    return lengths, cosines + 1e-4 * np.eye(len(products))

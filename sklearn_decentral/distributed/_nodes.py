@@ -43,10 +43,12 @@ class Nodes:
         return cls(team, counts.tolist())
 
     def total(self, rows: np.ndarray) -> np.ndarray:
-        """Sum one number a node, or a few. Adding zeros on the way keeps every bit."""
-        everyones = np.zeros((self.count, *rows.shape[1:]))
-        everyones[self.own.start : self.own.stop] = rows
-        return self.team.sum(everyones).sum(axis=0)
+        """Sum one number a node, or a few. An exchange takes one hop, where a ring takes many."""
+        rows = np.ascontiguousarray(rows, np.float64)
+        if self.team.size > 1:
+            shapes = [(len(block), *rows.shape[1:]) for block in self.blocks]
+            rows = np.concatenate(self._swap([rows] * self.team.size, shapes))
+        return rows.sum(axis=0)
 
     def average(self, rows: np.ndarray, *, on_server: bool = False) -> np.ndarray:
         """Return the mean row."""

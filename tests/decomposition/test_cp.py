@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from tensorly.decomposition import parafac
 
 from sklearn_decentral import CPDecomposition, SparseTensor
+from sklearn_decentral._linalg import invert_gram
 
 from ..tensors import (
     assert_same_model,
@@ -90,6 +91,16 @@ def test_default_start_keeps_weak_and_nearly_parallel_components(seed):
     assert CPDecomposition(8, random_state=seed).fit(X).relative_error_ < 1e-4
     left, right = (np.random.default_rng(n).random((n, 5), np.float32) for n in (300, 200))
     assert CPDecomposition(5, random_state=seed).fit(left @ right.T).relative_error_ < 1e-3
+
+
+@pytest.mark.parametrize("size", [5, 80])
+@pytest.mark.parametrize("n_rows", [3, 200])
+def test_gram_matrices_are_inverted_as_far_as_they_can_be(size, n_rows):
+    columns = random_dense((n_rows, size)) * np.geomspace(1e-3, 1e3, size)
+    inverse = invert_gram(columns.T @ columns, columns.dtype)
+    np.testing.assert_allclose(
+        columns @ inverse @ columns.T, columns @ np.linalg.pinv(columns), atol=1e-8
+    )
 
 
 def test_more_starts_are_never_worse():
