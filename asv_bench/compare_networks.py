@@ -31,7 +31,7 @@ CONTENDERS = {
     "TensorFlow's allreduce": {"algorithm": "allreduce"},
     "parameter server": {"algorithm": "parameter-server"},
 }
-# Mbit/s and ms. Without a limit on the rate, wirefilter drops packets.
+# Mbit/s and ms. Without a limit on the rate, wirefilter saturates a core.
 CORNERS = {"fast": (100, 0), "narrow": (5, 0), "far": (100, 25), "narrow-far": (5, 25)}
 
 

@@ -72,7 +72,7 @@ def saving(backend, kind, rank):
 
 
 def memory(backend):
-    """The highest peak of a rank in GB, with its share of 100M entries, which it holds as arrays too."""
+    """The highest peak of a rank in GB. It holds its share of 100M entries as arrays too."""
     generator, shape, nnz = (
         np.random.default_rng(backend.rank),
         (90_000, 20_000, 3000),

@@ -30,7 +30,7 @@ ROWS = {
     "default": wordrank,
     "two-threads": partial(wordrank, n_threads=2),
     "eight-nodes": partial(wordrank, n_nodes=8),
-    "long": partial(wordrank, max_iter=60),
+    "long": partial(wordrank, n_components=200, max_iter=30),
     "skip-gram": partial(word2vec, sg=1),
 }
 

@@ -37,13 +37,15 @@ def make_link(near, far, delay):
     if not delay:
         run(f"ip link add {near} type veth peer name {far}")
         return
-    halves = f"-d LR{delay // 2} -d RL{delay - delay // 2}"
-    line = f"exec dpipe vde_plug tap://{near} = wirefilter {halves} = vde_plug tap://{far}"
-    link = subprocess.Popen(["sh", "-c", line], stdin=subprocess.DEVNULL)
-    while not {near, far} <= {end["ifname"] for end in json.loads(run("ip -json link"))}:
-        if link.poll() is not None:
-            sys.exit("wirefilter did not start. Install vde2.")
-        time.sleep(0.02)
+    # wirefilter garbles bursts that reach it through pipes, so each end gets a hub with a socket.
+    sockets = [Path("/run/netns", end) for end in (near, far)]
+    for socket in sockets:
+        run(f"vde_switch --hub --daemon --tap {socket.name} --sock {socket}")
+    halves = "-d", f"LR{delay // 2}", "-d", f"RL{delay - delay // 2}"
+    command = ["wirefilter", *halves, "-v", ":".join(map(str, sockets))]
+    subprocess.Popen(
+        command, stdin=os.pipe()[0], stdout=subprocess.DEVNULL
+    )  # It ends with its input.
 
 
 def add_host(host, options):

@@ -82,7 +82,7 @@ def _pieces(value: Any) -> Iterator[Any]:
 
 def _parts(value: Any) -> Iterable[Any] | None:
     """Return what a container holds, or None for a plain value."""
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not hasattr(value, "factors"):  # tensorly's only claim to be.
         return sorted(value.items(), key=lambda item: repr(item[0]))
     if isinstance(value, Set):
         return sorted(value, key=repr)
