@@ -103,7 +103,9 @@ class LinearDPSGD(BaseDPSGD, ABC):
             columns = self._columns.merge(columns) if n_seen else columns
             described |= about_targets | {"_columns": columns}
             used = None if partial or continues else _few_in_use(matrix, columns)
-            if used is not None and team.any(distances.any()):  # The columns lack the outliers.
+            if used is not None and team.any(
+                bool(distances.any())
+            ):  # The columns lack the outliers.
                 used = None
             if used is not None:
                 matrix, columns = matrix[:, used], columns.take(used)
