@@ -1,4 +1,7 @@
-class AtSweep:
+from sklearn.callback import FitCallback
+
+
+class AtSweep(FitCallback):
     """A scikit-learn callback that acts at the end of one iteration, counted from 1."""
 
     def __init__(self, number, action):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
 from sklearn.callback import ProgressBar, ScoringMonitor
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -120,10 +121,12 @@ def test_column_names_are_checked():
 
 
 def test_progress_bar_monitor_and_verbose(capsys):
-    monitor = ScoringMonitor(scoring=lambda model, X, y: {"explained": model.score(X)})
+    is_old = sklearn.__version__.startswith("1.9.")  # 1.10 renamed the monitor's parts.
+    scoring, scores = ("scoring", "data") if is_old else ("scoring_train", "train_scores")
+    monitor = ScoringMonitor(**{scoring: lambda model, X, y: {"explained": model.score(X)}})
     model = CPDecomposition(2, tol=0, max_iter=4, verbose=1, random_state=0)
     model.set_callbacks(monitor, ProgressBar()).fit(LABELLED)
-    at_the_end, *by_sweep = (row["explained"] for row in monitor.get_logs().data)
+    at_the_end, *by_sweep = (row["explained"] for row in getattr(monitor.get_logs(), scores))
     shorter = [CPDecomposition(2, tol=0, max_iter=n, random_state=0) for n in (1, 2, 3, 4)]
     assert by_sweep == pytest.approx([m.fit(LABELLED).score(LABELLED) for m in shorter])
     assert at_the_end == model.score(LABELLED)

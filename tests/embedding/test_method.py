@@ -17,6 +17,7 @@ from sklearn_decentral.embedding._kernels import Rivals, Step, train_block
 from sklearn_decentral.embedding._objective import exact_ranks, slope
 from sklearn_decentral.embedding._pairs import Pairs
 
+from ..callbacks import AtSweep
 from . import corpora
 from .corpora import LOSSES, RHOS, cooccurrences, rank_bounds, topical, weights
 
@@ -132,15 +133,13 @@ def test_the_exact_objective_falls(loss, rho, xi):
     r = weights(cooccurrences([document.split() for document in documents], 15, 5)[1])
     values = []
 
-    class Measure:
-        setup = teardown = on_fit_task_begin = lambda *_, **__: None
-
+    class Measure(AtSweep):
         def on_fit_task_end(self, estimator, context, *, fitted_estimator):
             model = fitted_estimator
             scores = model.word_vectors_ @ model.context_vectors_.T + model.context_bias_
             values.append(corpora.objective(r, scores.astype(float), loss, rho) / r.sum())
 
     model = WordRankEmbedding(10, loss=loss, rank_transform=rho, xi=xi, n_nodes=2, random_state=0)
-    model.set_callbacks(Measure()).fit(documents)
+    model.set_callbacks(Measure(0, None)).fit(documents)
     assert values[0] > values[8] > values[-1]
     assert model.objective(documents) == pytest.approx(values[-1], rel=1e-5)
