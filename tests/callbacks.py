@@ -1,4 +1,13 @@
-from sklearn.callback import FitCallback
+import sklearn
+from sklearn.callback import FitCallback, ScoringMonitor
+
+
+def monitor_scores(scoring):
+    """Return a monitor and a function for its log. scikit-learn 1.10 renamed their parts."""
+    is_old = sklearn.__version__.startswith("1.9.")
+    parameter, attribute = ("scoring", "data") if is_old else ("scoring_train", "train_scores")
+    monitor = ScoringMonitor(**{parameter: scoring})
+    return monitor, lambda: getattr(monitor.get_logs(), attribute)
 
 
 class AtSweep(FitCallback):

@@ -34,10 +34,10 @@ def test_wide_products_match_numpy():
 
 
 def test_only_the_left_columns_of_a_panel_are_shared():
-    panel = empty_panel(10, 4, float)
-    panel[:] = random_dense((10, 4))
+    panel = empty_panel(400, 4, float)
+    panel[:] = random_dense((400, 4))
     assert np.shares_memory(as_panels(panel[:, :3])[0], panel)
-    for view in (panel[:, 1:], panel[1:, :3], panel[:5], panel[::2]):
+    for view in (panel[:, 1:], panel[1:, :3], panel[:200], panel[::2]):
         (copy,) = as_panels(view)
         assert not np.shares_memory(copy, panel)
         np.testing.assert_array_equal(copy[:, : view.shape[1]], view)

@@ -33,6 +33,7 @@ class ContextRing:
         nodes, own = self._nodes, self._nodes.own
         self._turns += 1
         if not own:
+            nodes.team.backend.exchange({}).result()  # Every rank takes part in an exchange.
             return
         leaving = arriving = self.rows[own.start]
         if len(own) < nodes.count:

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-import sklearn
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import ProgressBar
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -17,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_decentral import CPDecomposition
 
-from ..callbacks import AtSweep
+from ..callbacks import AtSweep, monitor_scores
 from ..tensors import assert_same_model, planted, random_dense, rebuild, to_sparse
 
 DENSE = planted((40, 5, 4), 2, noise=0.1)
@@ -121,12 +120,10 @@ def test_column_names_are_checked():
 
 
 def test_progress_bar_monitor_and_verbose(capsys):
-    is_old = sklearn.__version__.startswith("1.9.")  # 1.10 renamed the monitor's parts.
-    scoring, scores = ("scoring", "data") if is_old else ("scoring_train", "train_scores")
-    monitor = ScoringMonitor(**{scoring: lambda model, X, y: {"explained": model.score(X)}})
+    monitor, logged = monitor_scores(lambda model, X, y: {"explained": model.score(X)})
     model = CPDecomposition(2, tol=0, max_iter=4, verbose=1, random_state=0)
     model.set_callbacks(monitor, ProgressBar()).fit(LABELLED)
-    at_the_end, *by_sweep = (row["explained"] for row in getattr(monitor.get_logs(), scores))
+    at_the_end, *by_sweep = (row["explained"] for row in logged())
     shorter = [CPDecomposition(2, tol=0, max_iter=n, random_state=0) for n in (1, 2, 3, 4)]
     assert by_sweep == pytest.approx([m.fit(LABELLED).score(LABELLED) for m in shorter])
     assert at_the_end == model.score(LABELLED)

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from sklearn.callback import ScoringMonitor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_decentral import DPSGDClassifier, DPSGDRegressor
 
-from ..callbacks import AtSweep
+from ..callbacks import AtSweep, monitor_scores
 from ..tensors import random_dense
 from .objectives import awkward_classes, awkward_values, objective
 
@@ -105,9 +104,9 @@ def test_stopping():
 
 
 def test_warm_start_and_score_monitor():
-    monitor = ScoringMonitor(scoring="accuracy")
+    monitor, logged = monitor_scores("accuracy")
     model = short(max_iter=1, warm_start=True).set_callbacks(monitor).fit(X, Y)
-    assert monitor.get_logs().data[-1]["accuracy"] == model.score(X, Y)
+    assert logged()[-1]["accuracy"] == model.score(X, Y)
     assert objective(model, X, Y) > objective(model.fit(X, Y), X, Y)
     with pytest.raises(ValueError, match="classes_"):
         model.fit(X, Y + 1)
