@@ -23,10 +23,10 @@ SEEDS = range(3)
 TENSORLY = {"n_iter_max": 200, "init": "random", "tol": 1e-7}
 
 
-def race(case, X, rank, settings, peer_name, peer, objective):
+def race(case, X, rank, settings, peer_name, peer, objective, seeds=SEEDS):
     """Run the peer to its own end from each seed; we must reach its median objective."""
     results = []
-    for seed in SEEDS:
+    for seed in seeds:
         start = time.perf_counter()
         weights, factors = peer(seed)
         results.append((time.perf_counter() - start, objective(weights, factors)))
@@ -88,13 +88,14 @@ def poisson():
         return model.weights, model.factor_matrices
 
     def gcp(seed):
-        settings = {"type": "poisson", "maxiters": 8, "seed": seed + 1, "printitn": 0}
+        settings = {"type": "poisson", "seed": seed, "printitn": 0}
         model = pygenten.gcp_sgd(to_genten(X), rank=rank, **settings)[0]
         model = pygenten.make_ttb_ktensor(model)
         return model.weights.copy(), [factor.copy() for factor in model.factor_matrices]
 
-    for peer_name, peer in ("cp_apr", apr), ("GenTen GCP", gcp):
-        race("Poisson, 100,000 events", X, rank, {"loss": "poisson"}, peer_name, peer, loss)
+    case = "Poisson, 100,000 events", X, rank, {"loss": "poisson"}
+    race(*case, "cp_apr", apr, loss)
+    race(*case, "GenTen GCP", gcp, loss, seeds=[0])  # One run takes minutes.
 
 
 def sweep():
