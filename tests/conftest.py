@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -6,11 +7,13 @@ import pytest
 os.environ.update(NO_GCE_CHECK="true", MPLBACKEND="agg")
 
 collect_ignore = ["start_with_tf_config.py", "distributed/lose_a_rank.py"]  # Scripts.
+if find_spec("gensim") is None:
+    collect_ignore.append("embedding/against_gensim.py")
 
 
 @pytest.fixture(scope="session")
 def data_folder():
     """Public data sets that are too large, or not ours, to ship."""
     if not (folder := os.environ.get("SKLEARN_DECENTRAL_DATA")):
-        pytest.skip("SKLEARN_DECENTRAL_DATA is not set")
+        pytest.skip("needs the data folder, and SKLEARN_DECENTRAL_DATA is not set")
     return Path(folder)

@@ -1,14 +1,12 @@
 """The estimator as users meet it."""
 
+import gzip
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors
-from gensim.test.utils import datapath
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
+from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -23,9 +21,14 @@ DOCUMENTS, TOPICS = topical()
 
 
 @pytest.fixture(scope="module")
-def lee():
-    model = WordRankEmbedding(20, min_count=2, max_iter=4, random_state=0)
-    return model.fit(Path(datapath("lee_background.cor")))
+def news():
+    sentences = [
+        "The police said he saw the fire",
+        "She took water to the fire",
+        "They went to his",
+    ]
+    documents = [*DOCUMENTS[:30], *sentences * 100]
+    return WordRankEmbedding(20, min_count=2, max_iter=4, random_state=0).fit(documents)
 
 
 @pytest.mark.parametrize("n_nodes", [1, 3, 8])
@@ -63,21 +66,21 @@ def test_the_seed_and_the_nodes_fix_the_result(xi):
     assert not np.allclose(vectors(), vectors(random_state=1))
 
 
-def test_fitted_attributes(lee):
-    assert list(lee.vocabulary_.items())[:2] == [("the", 0), ("to", 1)]
-    assert lee.embeddings_.dtype == np.float32
-    assert_array_equal(lee.embeddings_, lee.word_vectors_ + lee.context_vectors_)
+def test_fitted_attributes(news):
+    assert list(news.vocabulary_.items())[:2] == [("the", 0), ("fire", 1)]
+    assert news.embeddings_.dtype == np.float32
+    assert_array_equal(news.embeddings_, news.word_vectors_ + news.context_vectors_)
     small = WordRankEmbedding(4, max_vocabulary=9, n_nodes=99, max_iter=2).fit(DOCUMENTS)
     assert (small.embeddings_.shape, small.n_nodes_, small.n_iter_) == ((9, 4), 2, 2)
     assert small.get_feature_names_out()[3] == "wordrankembedding3"
 
 
-def test_transform_averages_the_known_words(lee):
-    rows = [lee.vocabulary_[word] for word in ("the", "fire", "the")]
-    expected = [lee.embeddings_[rows].mean(axis=0), np.zeros(20), np.zeros(20)]
+def test_transform_averages_the_known_words(news):
+    rows = [news.vocabulary_[word] for word in ("the", "fire", "the")]
+    expected = [news.embeddings_[rows].mean(axis=0), np.zeros(20), np.zeros(20)]
     for X in (["The xyzzy\nfire, the", "xyzzy", ""], [["the", "fire", "the"], ["The"], []]):
-        assert_allclose(pickle.loads(pickle.dumps(lee)).transform(iter(X)), expected, atol=1e-7)
-    assert lee.transform([]).shape == lee.transform(Shard([])).data.shape == (0, 20)
+        assert_allclose(pickle.loads(pickle.dumps(news)).transform(iter(X)), expected, atol=1e-7)
+    assert news.transform([]).shape == news.transform(Shard([])).data.shape == (0, 20)
 
 
 def test_fit_transform_reads_a_generator_once():
@@ -134,36 +137,46 @@ def test_bad_parameters_are_named(setting):
         WordRankEmbedding(**setting).fit(DOCUMENTS)
 
 
-def test_queries_agree_with_gensim(lee):
-    theirs, (a, b, c) = lee.to_gensim(), ("he", "his", "they")
-    for ours, expected in [
-        (lee.most_similar("Fire"), theirs.most_similar("fire")),
-        (lee.analogy(a, b, c, n=10), theirs.most_similar([b, c], [a])),
-        (lee.analogy(a, b, c, n=10, method="3cosmul"), theirs.most_similar_cosmul([b, c], [a])),
+def cosines_with(model, *words):
+    rows = [model.vocabulary_[word] for word in words]
+    return cosine_similarity(model.embeddings_[rows], model.embeddings_)
+
+
+def test_queries_follow_their_definitions(news):
+    words, (a, b, c) = list(news.vocabulary_), cosines_with(news, "he", "his", "they")
+    asked = [news.vocabulary_[word] for word in ("he", "his", "they")]
+    length = np.sqrt((b + c - a)[asked] @ [-1, 1, 1])
+    for method, scores in [
+        ("3cosadd", (b + c - a) / length),
+        ("3cosmul", (1 + b) / 2 * (1 + c) / 2 / ((1 + a) / 2 + 1e-6)),
     ]:
-        assert dict(ours) == pytest.approx(dict(expected), rel=1e-4)
-        assert ours[0][0] == expected[0][0]
-    assert len(lee.most_similar("fire", n=10**6)) == len(lee.vocabulary_) - 1
+        best = [row for row in np.argsort(-scores) if row not in asked][:10]
+        found, found_scores = zip(
+            *news.analogy("he", "his", "they", n=10, method=method), strict=True
+        )
+        assert list(found) == [words[row] for row in best]
+        assert_allclose(found_scores, scores[best], rtol=1e-4)
+    assert news.most_similar("Fire")[0][0] == words[np.argsort(cosines_with(news, "fire")[0])[-2]]
+    assert len(news.most_similar("fire", n=10**6)) == len(words) - 1
     with pytest.raises(KeyError, match="xyzzy"):
-        lee.most_similar("xyzzy")
+        news.most_similar("xyzzy")
 
 
-def test_scores_agree_with_gensim(lee):
-    theirs = lee.to_gensim()
-    for path in map(datapath, ["wordsim353.tsv", "simlex999.txt"]):
-        pearson, spearman, unknown = theirs.evaluate_word_pairs(path)
-        expected = spearman.statistic, pearson.statistic, 1 - unknown / 100
-        assert lee.score_similarities(path) == pytest.approx(expected, abs=1e-4)
-    path = datapath("questions-words.txt")
-    accuracy, sections = theirs.evaluate_word_analogies(path, restrict_vocab=3000)
-    score = lee.score_analogies(path, max_vocabulary=3000)
-    assert score.accuracy == pytest.approx(accuracy)
-    assert score.coverage * 19544 == pytest.approx(
-        len(sections[-1]["correct"] + sections[-1]["incorrect"])
-    )
+def test_scores_follow_their_definitions(news, tmp_path):
+    others, path = list(news.vocabulary_)[2:21], tmp_path / "entries"
+    ratings, cosines = np.random.default_rng(0).random(20), cosines_with(news, "fire")[0, 2:21]
+    pairs = zip([*others, "xyzzy"], ratings, strict=True)
+    path.write_text("".join(f"fire\t{word}\t{rating}\n" for word, rating in pairs))
+    expected = [test(cosines, ratings[:19]).statistic for test in (spearmanr, pearsonr)]
+    assert news.score_similarities(path) == pytest.approx([*expected, 0.95], abs=1e-5)
+
+    (right, _), (wrong, _) = news.analogy("he", "his", "they", n=2)
+    asked = "he his they"
+    path.write_text(f": a\n{asked} {right}\n{asked} {wrong}\n: b\n{asked} {right}\n{asked} xyzzy\n")
+    assert news.score_analogies(path) == (2 / 3, {"a": 0.5, "b": 1}, 0.75)
 
 
-def test_rating_files_as_people_save_them(lee, tmp_path):
+def test_rating_files_as_people_save_them(news, tmp_path):
     rows = [("fire", "water", "3.5"), ("he", "she", "9"), ("Police", "the", "1"), ("x y", "a", "2")]
     path, scores = tmp_path / "ratings", []
     for header, line in [
@@ -173,22 +186,29 @@ def test_rating_files_as_people_save_them(lee, tmp_path):
         ("word1\tword2\tPOS\tSimLex999\tconc\n", "{}\t{}\tN\t{}\t1"),
     ]:
         path.write_text(header + "\n".join(line.format(*row) for row in rows), "utf-8", newline="")
-        scores.append(lee.score_similarities(path))
+        scores.append(news.score_similarities(path))
     assert scores == [scores[0]] * 4
     assert scores[0].coverage == 0.75
     path.write_text("he she 1\nhe she\n")
-    for score in (lee.score_similarities, lee.score_analogies):
+    for score in (news.score_similarities, news.score_analogies):
         with pytest.raises(ValueError, match="Line"):
             score(path)
 
 
-@pytest.mark.parametrize("name", ["vectors", "vectors.gz"])
+@pytest.mark.parametrize(("name", "opener"), [("vectors", open), ("vectors.gz", gzip.open)])
 @pytest.mark.parametrize("binary", [False, True])
-def test_gensim_reads_the_export(lee, tmp_path, name, binary):
+def test_the_export_has_word2vecs_format(tmp_path, name, opener, binary):
     tokens = ["new york", "new_york", "new\nyork", "", "北京", " "]
-    model = clone(lee).fit([tokens] * 2)
+    model = WordRankEmbedding(3, min_count=1, max_iter=1).fit([tokens])
     model.save_word2vec_format(tmp_path / name, binary=binary)
-    read = KeyedVectors.load_word2vec_format(tmp_path / name, binary=binary)
-    assert read.index_to_key == ["_", "__", "new_york_", "new_york__", "new_york", "北京"]
-    assert_array_equal(read.vectors, model.embeddings_)
+    spellings = ["_", "__", "new_york_", "new_york__", "new_york", "北京"]
+    with opener(tmp_path / name, "rb") as file:
+        assert file.readline() == b"6 3\n"
+        for word, vector in zip(map(str.encode, spellings), model.embeddings_, strict=True):
+            assert file.read(len(word) + 1) == word + b" "
+            if binary:
+                assert file.read(13) == vector.astype("<f4").tobytes() + b"\n"
+            else:
+                assert_array_equal(np.array(file.readline().split(), np.float32), vector)
+        assert file.read() == b""
     assert [path.name for path in tmp_path.iterdir()] == [name]

@@ -1,0 +1,58 @@
+"""Checks against gensim, which has no build for this Python. `.ci/check-gensim` runs them."""
+
+from pathlib import Path
+
+import pytest
+from gensim.models import KeyedVectors
+from gensim.test.utils import datapath
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+
+from sklearn_decentral import WordRankEmbedding
+
+
+@pytest.fixture(scope="module")
+def lee():
+    model = WordRankEmbedding(20, min_count=2, max_iter=4, random_state=0)
+    return model.fit(Path(datapath("lee_background.cor")))
+
+
+def test_queries_agree_with_gensim(lee):
+    theirs, (a, b, c) = lee.to_gensim(), ("he", "his", "they")
+    for ours, expected in [
+        (lee.most_similar("Fire"), theirs.most_similar("fire")),
+        (lee.analogy(a, b, c, n=10), theirs.most_similar([b, c], [a])),
+        (lee.analogy(a, b, c, n=10, method="3cosmul"), theirs.most_similar_cosmul([b, c], [a])),
+    ]:
+        assert dict(ours) == pytest.approx(dict(expected), rel=1e-4)
+        assert ours[0][0] == expected[0][0]
+    assert len(lee.most_similar("fire", n=10**6)) == len(lee.vocabulary_) - 1
+    with pytest.raises(KeyError, match="xyzzy"):
+        lee.most_similar("xyzzy")
+
+
+def test_scores_agree_with_gensim(lee):
+    theirs = lee.to_gensim()
+    for path in map(datapath, ["wordsim353.tsv", "simlex999.txt"]):
+        pearson, spearman, unknown = theirs.evaluate_word_pairs(path)
+        expected = spearman.statistic, pearson.statistic, 1 - unknown / 100
+        assert lee.score_similarities(path) == pytest.approx(expected, abs=1e-4)
+    path = datapath("questions-words.txt")
+    accuracy, sections = theirs.evaluate_word_analogies(path, restrict_vocab=3000)
+    score = lee.score_analogies(path, max_vocabulary=3000)
+    assert score.accuracy == pytest.approx(accuracy)
+    assert score.coverage * 19544 == pytest.approx(
+        len(sections[-1]["correct"] + sections[-1]["incorrect"])
+    )
+
+
+@pytest.mark.parametrize("name", ["vectors", "vectors.gz"])
+@pytest.mark.parametrize("binary", [False, True])
+def test_gensim_reads_the_export(lee, tmp_path, name, binary):
+    tokens = ["new york", "new_york", "new\nyork", "", "北京", " "]
+    model = clone(lee).fit([tokens] * 2)
+    model.save_word2vec_format(tmp_path / name, binary=binary)
+    read = KeyedVectors.load_word2vec_format(tmp_path / name, binary=binary)
+    assert read.index_to_key == ["_", "__", "new_york_", "new_york__", "new_york", "北京"]
+    assert_array_equal(read.vectors, model.embeddings_)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
