@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 from benchmarks.cases import CASES, Race
+from benchmarks.gensim_peer import Seconds
 
 FIRST_FIT = """
 from sklearn_decentral import CPDecomposition, SparseTensor
@@ -37,8 +38,8 @@ def median_seconds(calls):
         for call, own in zip(calls, times, strict=True):
             if own is times[0] or sum(own) < 1 or min(own) < 2 * min(times[0]):
                 start = time.perf_counter()
-                call()
-                own.append(time.perf_counter() - start)
+                result = call()
+                own.append(result if isinstance(result, Seconds) else time.perf_counter() - start)
     return list(map(np.median, times))
 
 

@@ -1,4 +1,4 @@
-"""Time CP beside its fastest peers, in one run: python asv_bench/compare_cp.py [section ...]"""
+"""Time CP's sweeps beside its fastest peers': python asv_bench/compare_cp.py [section ...]"""
 
 import os
 
@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import pygenten
 import pyttb
-from benchmarks.problems import dense_problem, real_dense_problems, sparse_problem
+from benchmarks.problems import dense_problem, sparse_problem
 from tensorly.decomposition import parafac
 
 from sklearn_decentral import CPDecomposition, SparseTensor
@@ -70,7 +70,7 @@ def sweeps():
 
 
 def ranks():
-    compare_sweeps(["G1", "Enron-shaped"], [3, 5, 8, 10, 17, 20, 32, 33, 50, 64])
+    compare_sweeps(["G1", "Enron-shaped"], [3, 10, 33, 64, 100])
 
 
 def fits():
@@ -86,49 +86,22 @@ def fits():
         show(f"50-sweep fit, {name}", *times, "GenTen")
 
 
-def tensorly_fit(X, rank, n_sweeps, tol=1e-300, seed=0):
-    _, errors = parafac(X, rank, n_sweeps, "random", tol=tol, random_state=seed, return_errors=True)
-    return errors[-1]
+def tensorly_sweeps(X, rank, n_sweeps):
+    parafac(X, rank, n_sweeps, "random", tol=1e-300, random_state=0)
 
 
-def pyttb_fit(X, rank, n_sweeps, tol=0, seed=0):
-    np.random.seed(seed)  # noqa: NPY002  # pyttb draws from the global generator.
-    return 1 - pyttb.cp_als(X, rank, stoptol=tol, maxiters=n_sweeps, printitn=0)[2]["fit"]
+def pyttb_sweeps(X, rank, n_sweeps):
+    pyttb.cp_als(X, rank, stoptol=0, maxiters=n_sweeps, printitn=0)
 
 
 def dense():
     X = dense_problem()
     ours, *peers = seconds_per_sweep(
         (partial(plain_sweeps, X, 16), 20),
-        (partial(tensorly_fit, X, 16), 6),
-        (partial(pyttb_fit, pyttb.tensor(X), 16), 6),
+        (partial(tensorly_sweeps, X, 16), 6),
+        (partial(pyttb_sweeps, pyttb.tensor(X), 16), 6),
     )
     show("sweep, dense 200^3, rank 16", ours, min(peers), ("tensorly", "pyttb")[np.argmin(peers)])
-
-
-def seconds_to_reach(goal, X, rank, seed):
-    """Time the shortest default fit that is as good; infinite from a worse local minimum."""
-    model = CPDecomposition(rank, tol=0, n_threads=1, random_state=seed)
-    for n_sweeps in np.unique(np.geomspace(1, 500, 25).astype(int)):
-        if model.set_params(max_iter=n_sweeps).fit(X).relative_error_ <= goal:
-            return median_seconds(partial(model.fit, X), repeats=3)[0]
-    return np.inf
-
-
-def real():
-    """Run each peer to its own end from five starts; we must reach its median error."""
-    for name, (X, rank) in real_dense_problems().items():
-        for peer_name, peer in (
-            ("tensorly", partial(tensorly_fit, X, rank, 300, 1e-7)),
-            ("pyttb", partial(pyttb_fit, pyttb.tensor(X), rank, 300, 1e-7)),
-        ):
-            errors, times = [], []
-            for seed in range(5):
-                start = time.perf_counter()
-                errors.append(peer(seed))
-                times.append(time.perf_counter() - start)
-            ours = [seconds_to_reach(np.median(errors), X, rank, seed) for seed in range(5)]
-            show(f"same error, {name}", np.median(ours), np.median(times), peer_name)
 
 
 def resources():
@@ -145,6 +118,6 @@ def resources():
 
 
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (sweeps, ranks, fits, dense, real, resources)}
+    sections = {f.__name__: f for f in (sweeps, ranks, fits, dense, resources)}
     for section in sys.argv[1:] or sections:
         sections[section]()

@@ -56,7 +56,11 @@ def parafac2():
 
     t2, t3 = ([SparseTensor(*piece) for piece in sparse_slices(name)] for name in ("T2", "T3"))
     ragged = ragged_slices()
-    for name, X, dense in (("T2", t2, [s.toarray() for s in t2]), ("Ragged", ragged, ragged)):
+    densified = [s.toarray() for s in t2]
+    for name, X, dense in (
+        ("T2, densified for the peer", t2, densified),
+        ("Ragged", ragged, ragged),
+    ):
         runs = [(partial(parafac2_sweeps, X, n_threads=n), 40) for n in (1, 2)]
         one, two, theirs = seconds_per_sweep(*runs, (partial(tensorly_sweeps, dense), 3), repeats=3)
         show(f"PARAFAC2, {name}", one, theirs, "tensorly")

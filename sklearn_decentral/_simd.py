@@ -23,7 +23,10 @@ from ._cache import KernelCache
 
 Lanes = tuple[int, ...]
 
-HAS_AVX512 = "+avx512f" in get_host_cpu_features()
+_CHOSEN_FEATURES = numba.config.CPU_FEATURES  # NUMBA_CPU_FEATURES overrides the host's.
+HAS_AVX512 = "+avx512f" in (
+    get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
+)
 
 # Untyped, because callers leave out an intrinsic's first parameter.
 intrinsic: Any = numba.extending.intrinsic

@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 import pyttb
 import scipy.sparse
-from gensim.models import Word2Vec
 from sklearn.decomposition import TruncatedSVD
 from sklearn.linear_model import LogisticRegression, SGDClassifier, SGDRegressor
 from sklearn.model_selection import GridSearchCV
@@ -27,6 +26,7 @@ from sklearn_decentral import metrics
 from sklearn_decentral.model_selection import select_n_components
 from sklearn_decentral.tensor import read_tns, write_tns
 
+from .gensim_peer import timed_in_gensim
 from .linear_problems import classes
 from .problems import dense_problem, ragged_slices, zipf_documents
 
@@ -280,26 +280,17 @@ def regressor(call, *numbers):
 
 
 @cases(
-    ["fit", "transform", "most_similar", "save"],
+    ["fit", "transform", "most_similar", "save_word2vec_format"],
     {"tiny": (40, 100), "usual": (2000, 5000), "ten times": (20_000, 20_000)},
 )
 def words(call, n_documents, n_words):
     documents, path = zipf_documents(n_documents, n_words), Path(FOLDER.name, "vectors")
     model = ours.WordRankEmbedding(n_threads=1, random_state=0)
-    word2vec = partial(Word2Vec, documents, window=10, workers=1)
+    text = path.with_name("text")
+    text.write_text("".join(" ".join(words) + "\n" for words in documents))
+    peers = {"gensim": timed_in_gensim(call, text, path)}
     if call == "fit":
-        peers = {"skip-gram": partial(word2vec, sg=1)}
         return Race(partial(model.fit, documents), peers, lambda _: model.objective(documents[:99]))
-    theirs = model.set_params(max_iter=1).fit(documents).to_gensim()
-    own, peer = {
-        "transform": (
-            lambda: model.transform(documents),
-            lambda: [theirs.get_mean_vector(words, pre_normalize=False) for words in documents],
-        ),
-        "most_similar": (lambda: model.most_similar("w1"), lambda: theirs.most_similar("w1")),
-        "save": (
-            lambda: model.save_word2vec_format(path),
-            lambda: theirs.save_word2vec_format(path),
-        ),
-    }[call]
-    return Race(own, {"gensim": peer})
+    model.set_params(max_iter=1).fit(documents).save_word2vec_format(path)
+    argument = {"transform": documents, "most_similar": "w1", "save_word2vec_format": path}[call]
+    return Race(partial(getattr(model, call), argument), peers)

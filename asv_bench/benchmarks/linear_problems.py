@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from scipy.special import expit
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import log_loss
+from sklearn.preprocessing import scale
 
 
 def dense():
@@ -28,6 +30,19 @@ def sparse(n_rows=500_000, n_features=50_000, per_row=70):
     X.sum_duplicates()
     X.data /= np.repeat(np.sqrt(X.power(2).sum(axis=1)), np.diff(X.indptr))
     return X, generator.random(n_rows) < expit(X @ generator.normal(0, 3, n_features)), 1e-5
+
+
+def wide():
+    return sparse(100_000, 1_000_000)
+
+
+def breast_cancer():
+    X, y = load_breast_cancer(return_X_y=True)
+    return scale(X), y, 1e-4
+
+
+def digits():
+    return *load_digits(return_X_y=True), 1e-4
 
 
 def fashion_mnist():
@@ -50,6 +65,11 @@ def adult():
     """One-hot categories, and numbers as they are."""
     table = _table("adult_train.csv.gz", header=None)
     return pd.get_dummies(table.iloc[:, :-1]).to_numpy(float), table.iloc[:, -1].to_numpy(str), 1e-4
+
+
+def adult_scaled():
+    X, y, alpha = adult()
+    return scale(X), y, alpha
 
 
 def banking77():

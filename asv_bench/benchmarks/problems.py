@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 SPARSE = {
     "G1": ((1000, 1000, 1000), 1_000_000),
@@ -39,7 +40,7 @@ def dense_problem(shape=(200, 200, 200), rank=16):
 
 
 def real_dense_problems():
-    """Return real tensors with their ranks; the amino acids need SKLEARN_DECENTRAL_DATA."""
+    """Return real tensors with their ranks."""
     import tensorly
     from sklearn.datasets import load_digits
 
@@ -48,10 +49,26 @@ def real_dense_problems():
         "Digits": (load_digits().images, 10),
         "Indian Pines": (tensorly.datasets.load_indian_pines().tensor, 8),
     }
-    if folder := os.environ.get("SKLEARN_DECENTRAL_DATA"):
-        (amino_acids, *_) = np.load(Path(folder, "tensors", "amino_acids.npz")).values()
+    if "SKLEARN_DECENTRAL_DATA" in os.environ:
+        (amino_acids, *_) = np.load(_real("amino_acids.npz")).values()
         problems["Amino acids"] = (amino_acids, 3)
     return {name: (np.ascontiguousarray(X, float), rank) for name, (X, rank) in problems.items()}
+
+
+def _real(name):
+    return Path(os.environ["SKLEARN_DECENTRAL_DATA"], "tensors", name)
+
+
+def real_events(name):
+    """Return coordinates, values and shape of a table's first three columns: log(1 + count)."""
+    table = pd.read_csv(_real(name))
+    counts = table.groupby(list(table)[:3]).size()
+    return np.array(counts.index.codes), np.log1p(counts.to_numpy()), counts.index.levshape
+
+
+def bike_slices():
+    """Return each city's trips, by station and hour."""
+    return [X.astype(float) for X in np.load(_real("bike_sharing.npz")).values()]
 
 
 SLICES = {"T2": ((4000, 2000), 80_000), "T3": ((400, 200, 300), 30_000)}
