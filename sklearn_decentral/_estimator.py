@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -15,8 +15,11 @@ from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
+from sklearn.utils.metadata_routing import MetadataRouter
 
 from ._checks import check_flag, check_integer
+from ._metadata import FIT_METHODS, route_metadata, taking_metadata
+from ._parameters import PlainParameter
 from ._threads import count_threads, single_threaded_blas
 from .backends import Backend, detect_launch, get_backend
 from .distributed import Checkpoint, Shard, Team, agree_on_parameters, fingerprint, model_parameters
@@ -50,6 +53,28 @@ class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
     random_state: int | np.random.RandomState | None
     verbose: int
     warm_start: bool
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not cls.__module__.startswith(f"{__package__}."):
+            return  # A user's subclass inherits all this, and its own code stays as written.
+        if "__init__" in vars(cls):
+            for name in list(inspect.signature(cls.__init__).parameters)[1:]:
+                setattr(cls, name, PlainParameter(name))
+        for name in vars(cls).keys() & FIT_METHODS:
+            method = getattr(cls, name)
+            setattr(cls, name, taking_metadata(method, getattr(cls, "fit", method)))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters as they were given, NumPy scalars included."""
+        given = vars(self)
+        return {name: given.get(name, value) for name, value in super().get_params(deep).items()}
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return what the estimator and its callbacks request."""
+        router = MetadataRouter(owner=self).add_self_request(self)
+        # A pipeline fits its transformers by fit_transform.
+        return self._add_callback_routing(router, callers=("fit", "fit_transform"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A model saved by an earlier release lacks the parameters that were added since.
@@ -87,7 +112,8 @@ class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
             state["isinstance(X, Shard)"] = isinstance(X, Shard)
             state["checkpoint is None"] = self.checkpoint is None
             agree_on_parameters(team, self, **state)
-            yield Job(team, n_threads, Checkpoint(team, team.share(seed)[0]))
+            with closing(Checkpoint(team, team.share(seed)[0])) as checkpoint:
+                yield Job(team, n_threads, checkpoint)
 
     def _open_checkpoint(self, job: Job, X: Any, contents: Any, start: Any) -> None:
         """Name this fit by its parameters, the ``contents`` of X and any ``start`` it is given."""
@@ -127,22 +153,25 @@ class Progress:
         self, estimator: DistributedEstimator, team: Team, n_steps: int, X: Any, y: Any
     ) -> None:
         self._team = team
-        self._task = {"estimator": estimator, "X": X, "y": y}
         self.watched = team.any(bool(getattr(estimator, "_skl_callbacks", None)))
         with team.together():
+            self._begin, self._end = (
+                {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
+                for metadata in route_metadata(estimator)
+            )
             self._context = estimator._init_callback_context(max_subtasks=n_steps)
-            self._context.call_on_fit_task_begin(**self._task)
+            self._context.call_on_fit_task_begin(**self._begin)
 
     def step(self, name: str, fitted_attributes: Callable[[], dict[str, Any]]) -> bool:
         """Report an iteration, and tell whether a callback on any rank asked to stop."""
         with self._team.together():
-            context = self._context.subcontext(name).call_on_fit_task_begin(**self._task)
+            context = self._context.subcontext(name).call_on_fit_task_begin(**self._begin)
             stop = context.call_on_fit_task_end(
-                **self._task, reconstruction_attributes=fitted_attributes
+                **self._end, reconstruction_attributes=fitted_attributes
             )
         return self._team.any(stop)
 
     def finish(self) -> None:
         """Report the end of the fit, once the estimator holds its model."""
         with self._team.together():
-            self._context.call_on_fit_task_end(**self._task, reconstruction_attributes={})
+            self._context.call_on_fit_task_end(**self._end, reconstruction_attributes={})

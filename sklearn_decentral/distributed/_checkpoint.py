@@ -1,7 +1,6 @@
 """Saving a fit's state at intervals. Only rank 0 touches the disk."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +10,13 @@ import numpy as np
 
 from .._files import remove_drafts
 from ._archive import read_archive, write_archive
+from ._claim import Claim
 from ._team import Team
 
 State = dict[str, Any]  # JSON, with arrays and Rows among its leaves.
 
 _WORK_A_SAVE = 30  # Times as long as the last save took.
 _SHARE_AT_RISK, _LONGEST_WAIT = 0.02, 600  # Of the time so far; seconds.
-
-# Unseeded fits that are otherwise alike must still differ, so they are numbered as they finish.
-_n_finished: Counter[Path] = Counter()
 
 
 @dataclass(frozen=True)
@@ -47,17 +44,19 @@ class Checkpoint:
         self.saved: State | None = None
         self.was_stopped = False
         self._path: Path | None = None
+        self._claim: Claim | None = None
         self._arrays: list[np.ndarray] = []
 
     def open(self, directory: Path, name: str, is_seeded: bool) -> None:
         """Start saving under this name, and read what an earlier run saved."""
-        self._series, self._is_seeded = directory / name, is_seeded
-        repeat = _n_finished[self._series]
-        self._path = path = directory / (f"{name}-{repeat}.npz" if repeat else f"{name}.npz")
+        self._path = path = directory / f"{name}.npz"
         contents = None
         with self._team.together():
             if self._team.rank == 0:
                 _make_directory(directory)
+                if not is_seeded:
+                    self._claim = Claim(directory, name)
+                    self._path = path = directory / f"{self._claim.name}.npz"
                 if path.exists():
                     contents, self._arrays = read_archive(path)
                     if contents.get("name") != path.stem:
@@ -90,7 +89,13 @@ class Checkpoint:
         if self._path is not None:
             if self._is_behind or not finished:
                 self._save(self._path, describe, stopped=not finished)
-            _n_finished[self._series] += finished and not self._is_seeded
+            if finished and self._claim:
+                self._claim.keep()
+
+    def close(self) -> None:
+        """Let another fit take over the file, unless this one has finished."""
+        if self._claim:
+            self._claim.release()
 
     def _save(self, path: Path, describe: Callable[[], State], stopped: bool = False) -> None:
         start, arrays = time.monotonic(), []

@@ -134,7 +134,8 @@ def test_an_unseeded_fit_resumes_and_the_next_one_differs(tmp_path):
     first, n_left = resume(template, CLASSES)
     assert n_left == 5
     assert not np.array_equal(arrays_of(first), arrays_of(resume(template, CLASSES)[0]))
-    _checkpoint._n_finished.clear()  # As in a new process.
+    for claim in tmp_path.glob(".*.claim"):  # As in a new process.
+        claim.unlink()
     assert_same_fit(resume(template, CLASSES)[0], first)
 
 
