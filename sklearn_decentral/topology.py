@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, issparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, shortest_path
 
-from ._checks import check_integer, check_option
+from ._checks import check_integer, check_memory, check_option
+from ._spectrum import MOST_DENSE_NODES, lowest_eigenvalue, second_modulus
 
 __all__ = [
     "Topology",
@@ -33,6 +34,7 @@ __all__ = [
 ]
 
 _SUM_TOLERANCE = 1e-6  # Admits float32 weights.
+_BYTES_A_LINK = 64  # While a matrix is built.
 
 
 class Topology:
@@ -46,6 +48,8 @@ class Topology:
     n_nodes : int
     """
 
+    _grid: tuple[int, ...] | None = None  # Of the nodes, if shifts along it leave the graph as is.
+
     def __init__(self, name: str, matrices: Sequence[csr_array]) -> None:
         self.name = name
         self.matrices = tuple(matrices)
@@ -53,7 +57,9 @@ class Topology:
 
     def mixing_matrix(self, round: int = 0) -> np.ndarray:
         """Return the dense matrix of a round."""
-        return self.matrices[round % len(self.matrices)].toarray()
+        what = f"A dense matrix of {self.n_nodes:,} nodes"
+        check_memory(8 * self.n_nodes**2, what, "Use the sparse ones in the attribute matrices.")
+        return self.matrices[int(round) % len(self.matrices)].toarray()
 
     @cached_property
     def n_links(self) -> np.ndarray:
@@ -71,19 +77,27 @@ class Topology:
         """The squared second-largest modulus of an eigenvalue.
 
         In the long run a round shrinks the nodes' squared distance from their average by this
-        factor. If the graph varies, it is the geometric mean over the rounds of one period.
+        factor. If the graph varies, it is the geometric mean over the rounds of one period. For
+        a graph or matrix of your own with over 2,000 nodes it is an estimate.
         """
-        period = np.eye(self.n_nodes)
-        for matrix in self.matrices:
-            period = matrix @ period
-        eigenvalues = np.linalg.eigvalsh if np.array_equal(period, period.T) else np.linalg.eigvals
-        modulus = float(np.abs(eigenvalues(period - 1 / self.n_nodes)).max())
+        if spectra := self._spectra():
+            modulus = float(np.abs(math.prod(spectra))[1:].max())
+        else:
+            modulus = second_modulus(self.matrices)
         # A high root would blow rounding up into a visible number.
         return modulus ** (2 / len(self.matrices)) if modulus > 1e-12 else 0.0
 
     @cached_property
     def _lowest_eigenvalue(self) -> float:
-        return float(min(np.linalg.eigvalsh((W + W.T).toarray() / 2)[0] for W in self.matrices))
+        if spectra := self._spectra():
+            return float(min(spectrum.real.min() for spectrum in spectra))
+        return min(map(lowest_eigenvalue, self.matrices))
+
+    def _spectra(self) -> list[np.ndarray]:
+        """Return each round's eigenvalues, with 1 first, if a large graph's symmetry gives them."""
+        if self._grid is None or self.n_nodes <= MOST_DENSE_NODES:
+            return []
+        return [np.fft.fftn(W[[0]].toarray().reshape(self._grid)).ravel() for W in self.matrices]
 
     @property
     def spectral_gap(self) -> float:
@@ -94,48 +108,73 @@ class Topology:
         return f"Topology({self.name!r}, n_nodes={self.n_nodes})"
 
 
+class _Complete(Topology):
+    """Its n² links are listed on demand. The centralized algorithms never ask."""
+
+    def __init__(self, n_nodes: int) -> None:
+        self.name, self.n_nodes = "complete", n_nodes
+        self.rho = 0.0
+
+    @cached_property
+    def matrices(self) -> tuple[csr_array, ...]:  # type: ignore[override]
+        return (_circulant(self.n_nodes, range(_count(self.n_nodes, self.n_nodes))),)
+
+    def _spectra(self) -> list[np.ndarray]:
+        return [np.array([1.0, 0.0])] if self.n_nodes > MOST_DENSE_NODES else []
+
+
+class _Star(Topology):
+    def _spectra(self) -> list[np.ndarray]:
+        return [np.array([1, 1 - 1 / self.n_nodes, 0])] if self.n_nodes > MOST_DENSE_NODES else []
+
+
 def ring(n_nodes: int) -> Topology:
     """Each node averages itself and its two neighbours."""
-    nodes = _nodes(n_nodes)
-    return _metropolis("ring", n_nodes, nodes, np.roll(nodes, 1))
+    nodes = np.arange(_count(n_nodes, 3))
+    return _on_grid("ring", [_metropolis(len(nodes), nodes, np.roll(nodes, 1))])
 
 
 def torus(n_nodes: int) -> Topology:
     """The squarest grid that wraps around. For a prime number of nodes it is a ring."""
-    nodes = _nodes(n_nodes)
+    nodes = np.arange(n_nodes := _count(n_nodes, 5))
     grid = nodes.reshape(max(h for h in range(1, math.isqrt(n_nodes) + 1) if n_nodes % h == 0), -1)
     neighbours = np.concatenate([np.roll(grid, 1, axis).ravel() for axis in (0, 1)])
-    return _metropolis("torus", n_nodes, np.tile(nodes, 2), neighbours)
+    return _on_grid("torus", [_metropolis(n_nodes, np.tile(nodes, 2), neighbours)], len(grid))
 
 
 def complete(n_nodes: int) -> Topology:
     """Every node averages all nodes."""
-    return Topology("complete", [_circulant(n_nodes, _nodes(n_nodes))])
+    return _Complete(_count(n_nodes))
 
 
 def star(n_nodes: int) -> Topology:
     """Node 0 is linked to every other."""
-    nodes = _nodes(n_nodes)
-    return _metropolis("star", n_nodes, nodes, np.zeros_like(nodes))
+    nodes = np.arange(_count(n_nodes, 3))
+    return _Star("star", [_metropolis(len(nodes), nodes, np.zeros_like(nodes))])
 
 
 def exponential(n_nodes: int) -> Topology:
     """Each node averages itself and the nodes 1, 2, 4, ... places before it."""
-    return Topology("exponential", [_circulant(n_nodes, [0, *_hops(n_nodes)])])
+    offsets = [0, *_hops(n_nodes)]
+    return _on_grid("exponential", [_circulant(_count(n_nodes, len(offsets)), offsets)])
 
 
 def one_peer_exponential(n_nodes: int) -> Topology:
     """The exponential graph, one hop a round. For a power of two, one period averages exactly."""
     offsets = [[0, hop] for hop in _hops(n_nodes)] or [[0]]
-    return Topology("one-peer-exponential", [_circulant(n_nodes, pair) for pair in offsets])
+    n_nodes = _count(n_nodes, 2 * len(offsets))
+    return _on_grid("one-peer-exponential", [_circulant(n_nodes, pair) for pair in offsets])
 
 
 def from_matrix(matrix: Any) -> Topology:
     """Use a doubly stochastic matrix, dense or sparse. It need not be symmetric."""
-    weights = np.array(matrix.toarray() if issparse(matrix) else matrix, np.float64)
-    if weights.ndim != 2 or weights.shape[0] != weights.shape[1] or weights.size == 0:
-        raise ValueError(f"A mixing matrix must be square, got shape {weights.shape}.")
-    if len(bad := weights[~(weights >= 0)]):
+    matrix = matrix if issparse(matrix) else np.asarray(matrix, np.float64)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.shape[0] == 0:
+        raise ValueError(f"A mixing matrix must be square, got shape {matrix.shape}.")
+    weights = csr_array(matrix, dtype=np.float64, copy=True)
+    weights.sum_duplicates()
+    weights.eliminate_zeros()
+    if len(bad := weights.data[~(weights.data >= 0)]):
         raise ValueError(f"A mixing matrix's weights must be nonnegative numbers, got {bad[0]}.")
     for axis, line in ((1, "row"), (0, "column")):
         sums = weights.sum(axis)
@@ -145,8 +184,8 @@ def from_matrix(matrix: Any) -> Topology:
                 f"The mixing matrix is not doubly stochastic: {line} {worst} sums to "
                 f"{sums[worst]:.9g}, not 1. Pass a networkx graph to have weights chosen."
             )
-    topology = _check_connected(Topology("custom", [csr_array(weights)]))
-    if not weights.diagonal().any() and topology.rho > 1 - 4 * _SUM_TOLERANCE:
+    topology = _check_connected(Topology("custom", [weights]))
+    if not weights.diagonal().any() and _is_periodic(weights):
         raise ValueError(
             "The mixing matrix is periodic (rho = 1), so the nodes would never agree. "
             "Give each node some weight for itself."
@@ -166,7 +205,7 @@ def from_graph(graph: Any) -> Topology:
     names = range(len(graph)) if set(graph) == set(range(len(graph))) else graph
     number = {name: position for position, name in enumerate(names)}
     edges = np.array([(number[a], number[b]) for a, b in graph.edges()], int).reshape(-1, 2)
-    return _check_connected(_metropolis("custom", len(graph), *edges.T))
+    return _check_connected(Topology("custom", [_metropolis(len(graph), *edges.T)]))
 
 
 _BY_NAME: dict[str, Callable[[int], Topology]] = {
@@ -183,8 +222,7 @@ def make_topology(topology: Any, n_nodes: int | None = None) -> Topology:
     """Resolve a name, a matrix, a networkx graph or a Topology. Only a name needs ``n_nodes``."""
     if isinstance(topology, str):
         check_option("topology", topology, _BY_NAME)
-        check_integer("n_nodes", n_nodes)
-        return _named(topology, n_nodes)
+        return _named(topology, _count(n_nodes))
     if not isinstance(topology, Topology):
         topology = from_graph(topology) if hasattr(topology, "edges") else from_matrix(topology)
     if n_nodes not in (None, topology.n_nodes):
@@ -197,13 +235,25 @@ def _named(name: str, n_nodes: int) -> Topology:
     return _BY_NAME[name](n_nodes)
 
 
-def _nodes(n_nodes: int) -> np.ndarray:
+def _count(n_nodes: Any, links_a_node: int = 1) -> int:
+    """Check the number of nodes, and return it as an integer that cannot overflow."""
     check_integer("n_nodes", n_nodes)
-    return np.arange(n_nodes)
+    check_memory(
+        _BYTES_A_LINK * int(n_nodes) * links_a_node,
+        f"A topology of {n_nodes:,} nodes with {links_a_node:,} links each",
+        "Lower n_nodes, or choose a topology with fewer links.",
+    )
+    return int(n_nodes)
 
 
 def _hops(n_nodes: int) -> list[int]:
-    return [2**power for power in range(int(_nodes(n_nodes)[-1]).bit_length())]
+    return [2**power for power in range((_count(n_nodes) - 1).bit_length())]
+
+
+def _on_grid(name: str, matrices: list[csr_array], height: int = 1) -> Topology:
+    topology = Topology(name, matrices)
+    topology._grid = height, topology.n_nodes // height
+    return topology
 
 
 def _circulant(n_nodes: int, offsets: Any) -> csr_array:
@@ -212,7 +262,7 @@ def _circulant(n_nodes: int, offsets: Any) -> csr_array:
     return csr_array((np.full(len(rows), 1 / len(offsets)), (rows, columns)), (n_nodes, n_nodes))
 
 
-def _metropolis(name: str, n_nodes: int, starts: np.ndarray, ends: np.ndarray) -> Topology:
+def _metropolis(n_nodes: int, starts: np.ndarray, ends: np.ndarray) -> csr_array:
     """Weigh each edge by 1 / (1 + its ends' larger degree). A node keeps the rest for itself."""
     shape = (n_nodes, n_nodes)
     links = csr_array((np.ones(len(starts)), (starts, ends)), shape)
@@ -221,11 +271,18 @@ def _metropolis(name: str, n_nodes: int, starts: np.ndarray, ends: np.ndarray) -
     shared = csr_array(
         (1 / (1 + np.maximum(degrees[rows], degrees[columns])), (rows, columns)), shape
     )
-    return Topology(name, [csr_array(shared + diags_array(1 - shared.sum(axis=1)))])
+    return csr_array(shared + diags_array(1 - shared.sum(axis=1)))
 
 
 def _without_diagonal(matrix: csr_array) -> csr_array:
     return matrix - diags_array(matrix.diagonal())
+
+
+def _is_periodic(matrix: csr_array) -> bool:
+    """Tell whether the lengths of all cycles of a connected graph have a common divisor."""
+    hops = shortest_path(matrix, "D", unweighted=True, indices=0).astype(int)
+    rows, columns = matrix.nonzero()
+    return bool(np.gcd.reduce(hops[rows] + 1 - hops[columns]) > 1)
 
 
 def _check_connected(topology: Topology) -> Topology:

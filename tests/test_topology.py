@@ -76,3 +76,37 @@ def test_metropolis_weights_ignore_loops_and_parallel_edges():
 def test_refusals_give_the_reason(given, n_nodes, reason):
     with pytest.raises(ValueError, match=reason):
         make_topology(given, n_nodes)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_numpy_integers_do_not_overflow(name):
+    expected = make_topology(name, 127)
+    build = getattr(topologies, name.replace("-", "_"))
+    for topology in build(np.int8(127)), make_topology(name, np.uint8(127)):
+        assert type(topology.n_nodes) is int
+        np.testing.assert_equal(topology.mixing_matrix(np.int8(127)), expected.mixing_matrix(127))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_large_graphs_shortcut_gives_the_dense_eigenvalues(name, monkeypatch):
+    build = getattr(topologies, name.replace("-", "_"))
+    expected = build(60).rho, build(60)._lowest_eigenvalue
+    monkeypatch.setattr(topologies, "MOST_DENSE_NODES", 10)
+    assert (build(60).rho, build(60)._lowest_eigenvalue) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("name", ["ring", "torus", "star", "exponential"])
+def test_a_large_matrix_has_about_the_gap_of_its_name(name):
+    named = make_topology(name, 10_000)
+    gap = make_topology(named.matrices[0]).spectral_gap
+    assert gap == pytest.approx(named.spectral_gap, rel=0.02)
+
+
+def test_what_needs_all_pairs_of_a_million_nodes_is_refused():
+    for call in topologies.ring(10**6).mixing_matrix, lambda: topologies.complete(10**6).matrices:
+        with pytest.raises(ValueError, match=r"1,000,000 nodes.*GiB"):
+            call()
+    with pytest.raises(ValueError, match="Lower n_nodes"):
+        topologies.ring(10**13)
+    with pytest.raises(ValueError, match="periodic"):
+        make_topology(nx.to_scipy_sparse_array(nx.cycle_graph(10_000)) / 2)

@@ -9,13 +9,14 @@ from ..topology import Topology, make_topology
 from ._common import as_text, fitted_attribute, get_axes
 
 _MOST_LABELS = 25
+_MOST_LINKS = 100_000
 
 
 class TopologyDisplay:
     """Nodes on a circle, clockwise from the top, and the links between them.
 
     An arrow points from sender to receiver; a plain line carries both ways. A graph that varies
-    with time has a colour for each round.
+    with time has a colour for each round. Of more than 100,000 links, a sample is drawn.
 
     Parameters
     ----------
@@ -59,7 +60,9 @@ class TopologyDisplay:
         ax = get_axes(ax)
         angles = 2 * np.pi * np.arange(n) / n
         self.positions_ = np.column_stack([np.sin(angles), np.cos(angles)]) * (n > 1)
-        pairs = [np.argwhere(matrix.toarray().T) for matrix in topology.matrices]
+        pairs = [
+            np.column_stack(matrix.T.tocsr().nonzero()).astype(int) for matrix in topology.matrices
+        ]
         self.links_ = [pair[pair[:, 0] != pair[:, 1]] for pair in pairs]
 
         varies = len(self.links_) > 1
@@ -83,11 +86,13 @@ class TopologyDisplay:
     def _draw_links(self, ax: Any, links: np.ndarray, colour: str) -> None:
         from matplotlib.collections import LineCollection
 
-        n = self.topology.n_nodes
+        n, n_links = self.topology.n_nodes, max(sum(map(len, self.links_)), 1)
         one_way = ~np.isin(links @ [1, n], links @ [n, 1])
+        shown = np.random.default_rng(0).random(len(links)) < _MOST_LINKS / n_links
+        links, one_way = links[shown], one_way[shown]
         lines = self.positions_[links[one_way | (links[:, 0] < links[:, 1])]]
         # Many links are drawn faintly, or a dense graph would be a solid disc.
-        ink = min(1, 8 / np.sqrt(max(sum(map(len, self.links_)), 1)))
+        ink = min(1, 8 / np.sqrt(n_links))
         ax.add_collection(LineCollection(lines, linewidth=0.3 + 1.2 * ink, color=colour, alpha=ink))
         if one_way.any():
             senders, receivers = self.positions_[links[one_way].T]

@@ -106,6 +106,7 @@ class BaseDPSGD(DistributedEstimator):
             )
         if self.algorithm in CENTRALIZED:
             return (complete if self.algorithm == "allreduce" else star)(topology.n_nodes)
+        _ = topology.matrices  # Too many links are refused here, where all ranks hear of it.
         return topology
 
     def _describe_training(self, trainer: Trainer) -> dict[str, Any]:

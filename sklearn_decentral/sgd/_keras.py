@@ -46,7 +46,7 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
     build_model : callable, default=None
         Returns a new Keras model, which need not be compiled. It needs no arguments, but is given
         ``input_shape`` (of one sample) and ``n_classes`` if it has parameters with these names.
-        The model may end in logits, a softmax, or for two classes a single logit or sigmoid.
+        It returns logits, probabilities or their logarithms; for two classes one will do.
         By default, a perceptron with 100 hidden units.
     class_weight : dict or "balanced", default=None
     step_size : float or "auto", default="auto"
@@ -176,7 +176,7 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
                 )
 
             def describe(parameters: ndarray, network: "Network") -> dict[str, Any]:
-                problem.export(parameters, network.model)
+                problem.export(parameters, network)
                 fitted = {"model_": network.model, "classes_": classes, "step_size_": step_size}
                 return described | fitted | {"_network": network}
 

@@ -19,7 +19,11 @@ except ImportError as error:
         "sklearn-decentral[tensorflow]: in a clone, run `uv sync --extra tensorflow`."
     ) from error
 
-_KEEP_VALUES = ("Identity", "Cast", "Reshape", "Squeeze")
+from ._keras_outputs import Kind, as_logits, constrained, find_kind, last_computed
+
+# Where a step replaces a value, gossip that overlaps it would make the nodes swing ever further
+# apart. Giving each of the two half its effect is stable for any mixing matrix.
+_STABLE_SHARE = 0.5
 
 
 def default_model(n_classes: int) -> Any:
@@ -41,7 +45,14 @@ def assign(variables: Sequence[Any], vector: ndarray) -> None:
 
 def _unflatten(vector: Any, variables: Sequence[Any]) -> list[Any]:
     parts = tf.split(vector, [_size(v) for v in variables])
-    return [tf.cast(tf.reshape(p, v.shape), v.dtype) for p, v in zip(parts, variables, strict=True)]
+    return [
+        tf.cast(tf.reshape(part if "float" in v.dtype else tf.round(part), v.shape), v.dtype)
+        for part, v in zip(parts, variables, strict=True)
+    ]
+
+
+def _join(tensors: Sequence[Any], like: Any) -> Any:
+    return tf.concat([like[:0], *(tf.cast(tf.reshape(t, [-1]), like.dtype) for t in tensors)], 0)
 
 
 def _size(variable: Any) -> int:
@@ -82,11 +93,12 @@ class Network:
             raise ValueError("The model from build_model has no trainable weights.")
         wide = any(v.dtype == "float64" for v in model.trainable_variables)
         self.dtype = np.dtype(np.float64 if wide else np.float32)
-        values = np.asarray(outputs, np.float64).reshape(2, -1)
-        self._width = values.shape[1]
-        self._sums_to_one = self._width > 1 and bool(
-            (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=0.01)
-        )
+        self._width = _size(outputs) // 2
+
+    @cached_property
+    def output_kind(self) -> Kind:
+        """Found at first use, by when frozen weights are the same on all ranks."""
+        return find_kind(self.model, self.blank_rows())
 
     def blank_rows(self) -> Any:
         """Return a batch that any model accepts, even one that looks up embeddings."""
@@ -98,16 +110,8 @@ class Network:
         return tf.TensorSpec((None, *self.sample_shape), self.input_dtype)
 
     def logits(self, outputs: Any) -> Any:
-        """In a graph, step back over a final softmax or sigmoid, whose logarithm would saturate."""
-        source = outputs
-        while source.op.type in _KEEP_VALUES:
-            source = source.op.inputs[0]
-        if source.op.type in ("Softmax", "Sigmoid"):
-            outputs = source.op.inputs[0]
-        elif self._sums_to_one:
-            outputs = tf.math.log(tf.cast(outputs, self.dtype) + 1e-30)
-        logits = tf.reshape(tf.cast(outputs, self.dtype), (-1, self._width))
-        return tf.pad(logits, [[0, 0], [1, 0]]) if self._width == 1 else logits
+        """In a graph, turn the model's outputs into one logit for each class."""
+        return as_logits(outputs, self.output_kind, self._width, self.dtype)
 
     def predict_logits(self, X: ndarray, batch_size: int) -> ndarray:
         """Evaluate the model in inference mode."""
@@ -119,11 +123,14 @@ class Network:
 
     def contents(self) -> list[Any]:
         """List what tells this network from another: its weights, and what training computes."""
+        model = self.model
 
         def call(X: Any) -> Any:
-            variables = self.model.trainable_variables, self.model.non_trainable_variables
-            values = ([tf.convert_to_tensor(v) for v in some] for some in variables)
-            return self.model.stateless_call(*values, X, training=True, return_losses=True)
+            variables = model.trainable_variables, model.non_trainable_variables
+            trainable, others = ([tf.convert_to_tensor(v) for v in some] for some in variables)
+            results = model.stateless_call(trainable, others, X, training=True, return_losses=True)
+            pairs = zip(model.trainable_variables, trainable, strict=True)
+            return results, [v.constraint(value) for v, value in pairs if v.constraint is not None]
 
         graph = tf.function(call, autograph=False).get_concrete_function(self.input_spec).graph
         captured = [t.numpy() for t in graph.external_captures if t.dtype != tf.resource]
@@ -135,7 +142,12 @@ class Network:
             for op in graph.get_operations()
         ]
         results = [places[t.op.name] for t in graph.outputs]
-        return [operations, results, sorted(bodies), captured, self.model.get_weights()]
+        contents = [operations, results, sorted(bodies), captured, model.get_weights()]
+        # Version 0.1 trained any other output as a logit, so its checkpoint must not be resumed.
+        is_plain = last_computed(graph.outputs[0]).op.type == "Sigmoid"
+        if not (is_plain or self.output_kind in ("logits", "distribution")):
+            contents.append(self.output_kind)
+        return contents
 
     @cached_property
     def _infer(self) -> Any:
@@ -144,6 +156,11 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_infer"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_sums_to_one" in state:  # Version 0.1's. Its outputs are read as they were trained.
+            state["output_kind"] = "distribution" if state.pop("_sums_to_one") else "logits"
+        vars(self).update(state)
 
 
 class KerasProblem:
@@ -162,13 +179,21 @@ class KerasProblem:
         model, own = network.model, batches.nodes.own
         weight_numbers = {id(v): number for number, v in enumerate(model.weights)}
         self._seeds = [v for v in model.non_trainable_variables if id(v) not in weight_numbers]
-        self._statistics = [v for v in self._find_updated() if id(v) in weight_numbers]
+        updated = self._find_updated()
+        self._statistics = [v for v in updated if id(v) in weight_numbers and not v.trainable]
+        # Some layers, such as SpectralNormalization, assign to trainable weights in their call.
+        self._rewrites = any(v.trainable for v in updated)
         self._variables = [*model.trainable_variables, *self._statistics]
         self._numbers = [weight_numbers[id(v)] for v in self._variables]
         self._n_trainable = sum(map(_size, model.trainable_variables))
         self.start = flatten(self._variables, network.dtype)
         self._memory = self._shorten_memory()
         self._inflow = np.empty((len(own), len(self._memory)), network.dtype)
+        self._rewritten = np.empty((len(own), self._n_trainable * self._rewrites), network.dtype)
+        self._constrained = None
+        if any(v.constraint is not None for v in model.trainable_variables):
+            self._constrained = tf.function(self._trace_constraints)
+        _ = network.output_kind  # It cannot be found while a graph is traced.
         # Nodes that ran at once would multiply a GPU's memory use, and gain nothing.
         n_parts = 1 if tf.config.get_visible_devices("GPU") else min(n_threads, len(own))
         self._parts = split_evenly(len(own), max(n_parts, 1))
@@ -180,8 +205,11 @@ class KerasProblem:
             tf.TensorSpec([len(self._seeds), 2], tf.int64),
         )
 
-    def export(self, parameters: ndarray, model: Any) -> None:
-        """Give a model of the same architecture these parameters, and the frozen weights."""
+    def export(self, parameters: ndarray, network: Network) -> None:
+        """Give a network of the same architecture these parameters, and the frozen weights."""
+        if self._batches.nodes.count > 1:  # A mean of unit vectors, for one, is shorter.
+            self.constrain((parameters := parameters.copy())[None])
+        model, network.output_kind = network.model, self._network.output_kind
         model.set_weights(self._network.model.get_weights())
         weights = model.weights
         assign([weights[number] for number in self._numbers], parameters)
@@ -194,7 +222,7 @@ class KerasProblem:
         def evaluate(part: slice) -> None:
             for i in range(part.start, part.stop):
                 rows, statistics = order[starts[i] : ends[i]], x[i, n:]
-                out[i] = 0
+                out[i] = self._rewritten[i] = 0
                 if len(rows):
                     arguments = (
                         x[i],
@@ -204,7 +232,7 @@ class KerasProblem:
                         self._streams[i].integers(2**30, size=(len(self._seeds), 2)),
                     )
                     results = self._step(*map(tf.constant, arguments))
-                    losses[i], out[i, :n], statistics = (result.numpy() for result in results)
+                    losses[i], out[i, :n], self._rewritten[i], statistics = map(np.asarray, results)
                 self._inflow[i] = statistics - self._memory * x[i, n:]
 
         run_each(evaluate, self._parts)
@@ -222,6 +250,14 @@ class KerasProblem:
         statistics = x[:, self._n_trainable :]
         statistics *= self._memory
         statistics += self._inflow
+        if self._rewrites:
+            share = _STABLE_SHARE if self._batches.nodes.count > 1 else 1
+            x[:, : self._n_trainable] += share * self._rewritten
+
+    def constrain(self, x: ndarray) -> None:
+        if self._constrained is not None:
+            for row in x:
+                row[: self._n_trainable] = self._constrained(tf.constant(row)).numpy()
 
     def penalty(self, parameters: ndarray) -> float:
         """Return 0: regularizers may depend on the batch, so they are part of its loss."""
@@ -229,13 +265,12 @@ class KerasProblem:
 
     def _find_updated(self) -> list[Any]:
         model = self._network.model
-        trainable = [tf.convert_to_tensor(v) for v in model.trainable_variables]
-        before = [tf.convert_to_tensor(v) for v in model.non_trainable_variables]
-        _, after = model.stateless_call(
-            trainable, before, self._network.blank_rows(), training=True
-        )
-        states = zip(model.non_trainable_variables, before, after, strict=True)
-        return [variable for variable, old, new in states if new is not old]
+        variables = [*model.trainable_variables, *model.non_trainable_variables]
+        before = [tf.convert_to_tensor(v) for v in variables]
+        with keras.StatelessScope(list(zip(variables, before, strict=True))) as scope:
+            model(self._network.blank_rows(), training=True)
+        states = zip(variables, before, strict=True)
+        return [v for v, old in states if scope.get_current_value(v) is not old]
 
     def _shorten_memory(self) -> ndarray:
         """Return the share of each statistic that survives a step.
@@ -248,18 +283,22 @@ class KerasProblem:
             if isinstance(layer, keras.layers.BatchNormalization) and layer.built:
                 layer.momentum **= self._batches.nodes.count
                 memory[id(layer.moving_mean)] = memory[id(layer.moving_variance)] = layer.momentum
-        shares = np.array([memory.get(id(v), 1) for v in self._statistics], self._network.dtype)
-        return shares.repeat([_size(v) for v in self._statistics])
+        shares = [memory.get(id(v), _STABLE_SHARE) for v in self._statistics]
+        return np.array(shares, self._network.dtype).repeat([_size(v) for v in self._statistics])
+
+    def _trace_constraints(self, x: Any) -> Any:
+        pairs = zip(self._variables, _unflatten(x, self._variables), strict=True)
+        return _join([constrained(v, value) for v, value in pairs if v.trainable], x)
 
     def _trace_step(self, x: Any, X: Any, codes: Any, weights: Any, seeds: Any) -> tuple[Any, ...]:
         model = self._network.model
         values = dict(zip(map(id, self._variables), _unflatten(x, self._variables), strict=True))
         values |= {id(v): tf.cast(seeds[k], v.dtype) for k, v in enumerate(self._seeds)}
-        trainable = [values[id(v)] for v in model.trainable_variables]
-        others = [values.get(id(v), v.value) for v in model.non_trainable_variables]
-        outputs, others, penalties = model.stateless_call(
-            trainable, others, X, training=True, return_losses=True
-        )
+        variables = [*model.trainable_variables, *model.non_trainable_variables]
+        state = [(v, values.get(id(v), v.value)) for v in variables]
+        with keras.StatelessScope(state, collect_losses=True) as scope:
+            outputs, penalties = model(X, training=True), model.losses
+        trainable = [scope.get_current_value(v) for v in model.trainable_variables]
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
             codes, self._network.logits(outputs)
         )
@@ -269,9 +308,6 @@ class KerasProblem:
         gradients = tf.gradients(
             total / self._batches.mean_size, trainable, unconnected_gradients="zero"
         )
-        updated = dict(zip(map(id, model.non_trainable_variables), others, strict=True))
-
-        def join(tensors: list[Any]) -> Any:
-            return tf.concat([x[:0], *(tf.cast(tf.reshape(t, [-1]), x.dtype) for t in tensors)], 0)
-
-        return total, join(gradients), join([updated[id(v)] for v in self._statistics])
+        rewritten = _join(trainable, x) - x[: self._n_trainable] if self._rewrites else x[:0]
+        statistics = [scope.get_current_value(v) for v in self._statistics]
+        return total, _join(gradients, x), rewritten, _join(statistics, x)

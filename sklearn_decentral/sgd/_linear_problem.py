@@ -87,6 +87,9 @@ class LinearProblem:
             )
             coefficients -= coefficients.clip(-limits, limits)
 
+    def constrain(self, x: ndarray) -> None:
+        """Do nothing: any coefficients are allowed."""
+
     def penalty(self, parameters: ndarray) -> float:
         w = parameters[: -self.n_outputs].astype(np.float64, copy=False)
         return float(self.l2 * (w @ w) / 2 + (self.l1 and self.l1 * np.abs(w).sum()))

@@ -60,6 +60,9 @@ class Problem(Protocol):
         ``step_size`` is how far a steady gradient moves, which includes the momentum.
         """
 
+    def constrain(self, x: ndarray) -> None:
+        """Put the nodes' rows, in place, back where they may be. Gossip can move them too."""
+
     def penalty(self, parameters: ndarray) -> float:
         """Return what the objective adds to the mean loss."""
 
@@ -83,7 +86,8 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.nodes = self.batches.nodes
-        self._gossips = [Gossip(W, self.nodes, self.n_threads) for W in self.topology.matrices]
+        matrices = () if self.algorithm in CENTRALIZED else self.topology.matrices
+        self._gossips = [Gossip(W, self.nodes, self.n_threads) for W in matrices]
         self.journal = Journal(self.checkpoint, self.nodes)
         self.history = self.journal.history
         self._traffic: dict[tuple[int, int], list[float]] = {}
@@ -187,6 +191,7 @@ class Trainer:
                 if state.trackers:
                     state.optimizer.track(state.trackers[turn], self.local_steps)
                 x, spare = finish_mixing(), x
+            problem.constrain(x)
             journal.n_rounds += ends_round
         state.x = x
         return self._record(problem, x, losses, range(first_round, journal.n_rounds))
@@ -196,7 +201,7 @@ class Trainer:
         loss, distance, first_loss = self.nodes.total(_summarize(x, average, losses)).tolist()
         if self.n_epochs == 0:
             self.journal.first_loss = first_loss / (self.nodes.count * self.batches.mean_size)
-        if (turns := (rounds.start % len(self._gossips), len(rounds))) not in self._traffic:
+        if (turns := (rounds.start % (len(self._gossips) or 1), len(rounds))) not in self._traffic:
             self._traffic[turns] = self._count_messages(*turns)
         sent, received = self._traffic[turns]
         entries = (
