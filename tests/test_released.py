@@ -9,10 +9,15 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from sklearn_decentral import CPDecomposition, DPSGDRegressor, WordRankEmbedding
+from sklearn_decentral.tensor import read_tns
+from sklearn_decentral.topology import make_topology
 
 from .distributed.checkpoints import arrays_of, resume
-from .launch import ROOT
+from .launch import ROOT, launch, require
+from .released import fits, resuming
 from .tensors import to_sparse
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 RELEASED = ROOT / "tests" / "released"
 CELLS = np.arange(60.0).reshape(5, 4, 3) ** 2 % 7
@@ -24,7 +29,6 @@ CHECKPOINTED = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_pickled_models():
     for model, X, y, expected in pickle.loads((RELEASED / "models-0.1.0.pickle").read_bytes()):
         assert_allclose(model.transform(X) if y is None else model.predict(X), expected, atol=1e-7)
@@ -39,3 +43,56 @@ def test_checkpoints_of_format_1(tmp_path, template, data):
     model, n_left = resume(template, data, checkpoint=tmp_path)
     assert n_left == 3
     assert_allclose(arrays_of(model), arrays_of(resume(template, data)[0]), rtol=1e-3, atol=1e-4)
+
+
+@pytest.fixture(params=fits.FITS)
+def stored(request):
+    """A fit's name, its pickled model, and what that answered."""
+    if request.param == "keras":
+        require("tensorflow")
+    model, answers = pickle.loads((fits.FOLDER / "whole/models.pickle").read_bytes())[request.param]
+    return request.param, pickle.loads(model), answers
+
+
+def test_every_kind_of_model_opens_whole(stored):
+    name, model, expected = stored
+    _, X, *y = fits.FITS[name]
+    for opened in (model, pickle.loads(pickle.dumps(model))):
+        found = fits.answers(opened, X)
+        if found["output"].dtype.kind == "f":
+            assert_allclose(found["output"], expected["output"], rtol=1e-3, atol=1e-4)
+        frames = found.get("frames", {}).values()
+        for frame, was in zip(frames, expected.get("frames", {}).values(), strict=True):
+            assert_allclose(frame, was)
+    can_go_on = getattr(model, "max_error", None) is None
+    assert model.set_params(warm_start=can_go_on, max_iter=1).fit(X, *y).n_iter_ == 1
+
+
+def test_every_kind_of_checkpoint_is_found(stored):
+    name, model, _ = stored
+    resuming.check_resumes("whole", model, *fits.FITS[name])
+
+
+def test_checkpoints_of_shards_are_found():
+    launch("mpiexec", 2, "-m", "tests.released.resuming")
+
+
+def test_other_objects_and_files_open():
+    objects = pickle.loads((fits.FOLDER / "objects.pickle").read_bytes())
+    for tensor in (objects["tensor"], objects["shard"].data):
+        assert_allclose(tensor.toarray(), fits.CELLS)
+        assert (tensor.mode_names[1], tensor.labels[1][0]) == ("sender", "v")
+        assert_allclose(tensor[1:3].toarray(), fits.CELLS[1:3])
+    topology, expected = objects["topology"], make_topology("one-peer-exponential", 4)
+    assert_allclose(topology.mixing_matrix(), expected.mixing_matrix())
+    assert topology.spectral_gap == pytest.approx(expected.spectral_gap)
+    assert [b.timeout for b in objects["backends"] + objects["more backends"]] == [
+        60,
+        1800,
+        7,
+        1800,
+    ]
+    assert objects["search"].best_n_components in (1, 2)
+    assert repr(objects["search"])
+    tensor = read_tns(fits.FOLDER / "tensor.tns")
+    assert (tensor.shape, tensor.toarray()[0, 1], tensor.nnz) == ((3, 4), 0.1, 1)
