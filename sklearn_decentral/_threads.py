@@ -13,14 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import pairwise
-from typing import TypeVar
 
 import joblib
 import scipy.linalg  # noqa: F401  # Loads SciPy's BLAS before the libraries are listed.
 from threadpoolctl import LibController, ThreadpoolController
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+from ._cgroups import count_shared_cores
 
 _OPERATIONS_A_THREAD = 1_000_000
 _MOST_THREADS = 1024  # The pool starts a thread only when none is idle.
@@ -30,7 +28,9 @@ class _ProcessState:
     """What a forked child must not inherit: threads, and locks that they may hold."""
 
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(_MOST_THREADS, "sklearn-decentral")
+        self.pool = ThreadPoolExecutor(
+            _MOST_THREADS, "sklearn-decentral", lambda: _limit_blas(per_thread=True)
+        )
         self.lock = threading.Lock()
         self.blas_users = 0
         self.blas_threads: list[tuple[LibController, int]] = []  # What to put back.
@@ -54,17 +54,19 @@ def count_threads(requested: int | None, ranks_on_host: int = 1) -> int:
         return requested
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     limits = [int(limit)] if limit.isdigit() and int(limit) else []
-    usable, on_host = _count_cores(int(time.monotonic()))
-    return max(1, min(usable, on_host // ranks_on_host, *limits))
+    usable, shared = _count_cores(int(time.monotonic()))
+    return max(1, min(usable, shared // ranks_on_host, *limits))
 
 
 @lru_cache(1)
 def _count_cores(second: int) -> tuple[int, int]:
     """Ask once a second, since reading a container's limits takes longer than a small call."""
-    return joblib.cpu_count(), os.cpu_count() or 1
+    return joblib.cpu_count(), count_shared_cores()
 
 
-def run_each(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def run_each[Task, Result](
+    function: Callable[[Task], Result], tasks: Sequence[Task]
+) -> list[Result]:
     """Run every task at once, the first on the calling thread."""
     if len(tasks) == 1:
         return [function(tasks[0])]
@@ -72,21 +74,25 @@ def run_each(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[
     return [*map(function, tasks[:1]), *(future.result() for future in others)]
 
 
-def run_all(
+def run_all[Task, Result](
     function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int
 ) -> list[Result]:
     """Run any number of tasks on at most ``n_threads``, each taking the next when it is free."""
     results: dict[int, Result] = {}
-    waiting = iter(list(enumerate(tasks)))
+    waiting = deque(enumerate(tasks))  # Unlike an iterator, it is safe without the GIL.
 
     def work(_: int) -> None:
-        for number, task in waiting:
-            results[number] = function(task)
+        try:
+            while True:
+                try:
+                    number, task = waiting.popleft()
+                except IndexError:
+                    return
+                results[number] = function(task)
+        finally:
+            waiting.clear()  # After an error or Ctrl-C, the other threads start nothing new.
 
-    try:
-        run_each(work, range(min(n_threads, len(tasks))))
-    finally:
-        deque(waiting, 0)  # After an error or Ctrl-C, the other threads start nothing new.
+    run_each(work, range(min(n_threads, len(tasks))))
     return [results[number] for number in range(len(tasks))]
 
 
@@ -102,7 +108,7 @@ def worthwhile_threads(n_operations: int, n_threads: int) -> int:
     return max(1, min(n_threads, n_operations // _OPERATIONS_A_THREAD))
 
 
-def run_on_rows(
+def run_on_rows[Result](
     function: Callable[[slice], Result], n_rows: int, n_operations: int, n_threads: int
 ) -> list[Result]:
     """Cut rows into as many parts as are worth a thread, and run them at once."""
@@ -112,30 +118,53 @@ def run_on_rows(
 
 
 @cache
-def _blas_libraries() -> list[LibController]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _blas_controller() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _has_limit_per_thread(blas: LibController) -> bool:
+    on_openmp = blas.internal_api == "openblas" and blas.threading_layer == "openmp"
+    return on_openmp or blas.internal_api == "mkl"
+
+
+def _set_blas_threads(numbers: list[tuple[LibController, int]]) -> None:
+    """Setting a limit makes a thread OpenBLAS's owner, and threadpoolctl then ignores all others.
+
+    Leaving a ``limit`` block, even one over no library, gives the ownership up, unless the caller
+    is inside a block of its own.
+    """
+    if numbers:
+        with _blas_controller().select(user_api=[]).limit():
+            for blas, n_threads in numbers:
+                blas.set_num_threads(n_threads)
+
+
+def _limit_blas(*, per_thread: bool) -> list[tuple[LibController, int]]:
+    """Set this thread's limits, or the process's, to 1. Return what to put back."""
+    before = [
+        (blas, n_threads)
+        for blas in _blas_controller().lib_controllers
+        if _has_limit_per_thread(blas) == per_thread and (n_threads := blas.num_threads) != 1
+    ]
+    _set_blas_threads([(blas, 1) for blas, _ in before])
+    return before
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS's threads from competing with ours.
 
-    The limit is global to the process, so the last of several concurrent fits lifts it.
+    The last of several concurrent fits lifts a limit that is global to the process.
     """
     state = _state
     with state.lock:
         if state.blas_users == 0:
-            state.blas_threads = [
-                (blas, n) for blas in _blas_libraries() if (n := blas.num_threads) != 1
-            ]
-            for blas, _ in state.blas_threads:
-                blas.set_num_threads(1)
+            state.blas_threads = _limit_blas(per_thread=False)
+        own_threads = _limit_blas(per_thread=True)
         state.blas_users += 1
     try:
         yield
     finally:
         with state.lock:
             state.blas_users -= 1
-            if state.blas_users == 0:
-                for blas, n_threads in state.blas_threads:
-                    blas.set_num_threads(n_threads)
+            _set_blas_threads(own_threads + ([] if state.blas_users else state.blas_threads))

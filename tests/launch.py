@@ -16,7 +16,7 @@ _MODULES = {"horovodrun": "horovod", "mpiexec": "mpi4py", "TF_CONFIG": "tensorfl
 
 
 @cache
-def _can_isolate():
+def can_isolate():
     return subprocess.run(["env", *_ISOLATE, "true"], capture_output=True).returncode == 0
 
 
@@ -25,7 +25,7 @@ def require(module):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{module} is not installed")
 
 
-def _launch_line(launcher, n):
+def launch_line(launcher, n):
     if launcher == "horovodrun":
         local = ["-H", f"localhost:{n}", "--network-interface", "lo", "--gloo"]
         return [_BIN / "horovodrun", "-np", str(n), *local]
@@ -34,12 +34,16 @@ def _launch_line(launcher, n):
     return [sys.executable, "-m", "tests.start_with_tf_config", str(n)]
 
 
-def launch(launcher, n_processes, *arguments, seconds=240, succeed=True):
-    """Run ``python *arguments`` on each rank, and return the finished launcher."""
+def launch(launcher, n_processes, *arguments, options=(), **settings):
+    """Run ``python *arguments`` on each rank, and return the job's output."""
     require(_MODULES[launcher])
-    command = [*_launch_line(launcher, n_processes), sys.executable, *map(str, arguments)]
+    line = launch_line(launcher, n_processes)
+    return run_isolated(*line, *options, sys.executable, *arguments, **settings)
+
+
+def run_isolated(*command, seconds=240, succeed=True):
     job = subprocess.Popen(
-        [*(_ISOLATE if _can_isolate() else []), *command],
+        [*(_ISOLATE if can_isolate() else []), *map(str, command)],
         cwd=ROOT,
         env=os.environ | {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "2"},
         stdin=subprocess.DEVNULL,

@@ -4,12 +4,14 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._checks import check_real
 from ._connection import BackendError, Connection, Pending, Traffic
+from ._parts import allreduce_in_parts, exchange_in_parts
 from ._transport import Transport
 
 _connections: dict[Hashable, Connection] = {}
@@ -58,7 +60,8 @@ class Backend(BaseEstimator, ABC):
         if array.size == 0:
             return array.copy()
         connection, flat = self._connection(), array.ravel()
-        pending = connection.submit(lambda: connection.transport.allreduce(flat), self.timeout)
+        call = partial(allreduce_in_parts, connection.transport, flat)
+        pending = connection.submit(call, self.timeout)
         connection.count(flat.nbytes, flat.nbytes, 1)
         return pending.result().reshape(array.shape)
 
@@ -121,7 +124,7 @@ class Backend(BaseEstimator, ABC):
         incoming = {peer: a.nbytes for peer, a in expected.items() if peer != rank and a.size}
 
         def call() -> dict[int, np.ndarray]:
-            arrived = connection.transport.exchange(outgoing, incoming)
+            arrived = exchange_in_parts(connection.transport, outgoing, incoming)
             if rank in messages:
                 arrived[rank] = messages[rank].copy()
             return {
@@ -138,7 +141,7 @@ class Backend(BaseEstimator, ABC):
 
     def abandon(self, reason: str) -> None:
         """Record that this rank has fallen out of step, so that later calls fail at once."""
-        self._connection().fail(reason)
+        self._connection(check=False).fail(reason)
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
@@ -161,7 +164,7 @@ class Backend(BaseEstimator, ABC):
         merged = self.allreduce(words).view(np.uint8)[: array.nbytes]
         return merged.view(array.dtype).reshape(array.shape)
 
-    def _connection(self) -> Connection:
+    def _connection(self, *, check: bool = True) -> Connection:
         settings = {name: value for name, value in vars(self).items() if name != "timeout"}
         key = type(self).connect, repr(settings)
         if key not in _connections:
@@ -169,14 +172,15 @@ class Backend(BaseEstimator, ABC):
                 if key not in _connections:
                     self._open(key)
         connection = _connections[key]
-        connection.check()
+        if check:
+            connection.check()
         return connection
 
     def _open(self, key: Hashable) -> None:
         check_real("timeout", self.timeout, positive=True)
         connection = Connection(self.connect())
         try:
-            connection.submit(connection.transport.join, self.timeout).result()
+            connection.join(self.timeout)
         finally:
             _connections[key] = connection  # A failed one too: no library can start twice.
 

@@ -2,20 +2,14 @@
 
 import atexit
 import os
-import signal
-import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from queue import Empty
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from ._exit import set_exit_deadline, watch_for_crash
 from ._transport import LoneTransport, Transport
 from ._worker import Mailbox, Worker, deliver
-
-Result = TypeVar("Result")
-
-_SECONDS_TO_EXIT = 5
 
 
 class BackendError(RuntimeError):
@@ -34,7 +28,7 @@ class Traffic(NamedTuple):
     messages_sent: int = 0
 
 
-class Pending(Generic[Result]):
+class Pending[Result]:
     """A call that goes on in the background."""
 
     def __init__(self, connection: "Connection", timeout: float) -> None:
@@ -83,8 +77,16 @@ class Connection:
         self._process = os.getpid()
         self._alone = isinstance(transport, LoneTransport)
         self._run = deliver if self._alone else Worker().submit
+        self._crashes = [] if self._alone else watch_for_crash()
+        self._has_left = False
+
+    def join(self, timeout: float) -> None:
+        """Meet the other ranks."""
+        self.submit(self.transport.join, timeout).result()
         if not self._alone:
+            # The last handler runs first, so this precedes the one that the library has just added.
             atexit.register(self._leave)
+            self.transport.before_shutdown(self._leave_early)
 
     def submit(self, call: Callable[[], Result], timeout: float) -> Pending[Result]:
         """Start a call. Calls run in the order of their submission."""
@@ -103,8 +105,10 @@ class Connection:
 
     def fail(self, reason: str) -> None:
         """Refuse all later calls: they would be paired with the wrong ones on other ranks."""
-        if not self._alone:
-            self._failure = self._failure or reason
+        if not self._alone and self._failure is None:
+            self._failure = reason
+            if not self._has_left:
+                atexit.register(self._leave)  # Again, ahead of any that were added since.
 
     def check(self) -> None:
         if self._failure is not None:
@@ -112,17 +116,26 @@ class Connection:
         if not self._alone and os.getpid() != self._process:
             raise BackendError("A forked child cannot use its parent's backend. Fit in the parent.")
 
+    def _leave_early(self) -> None:
+        self._run = deliver  # In its shutdown, a library may serve only the calling thread.
+        self._leave()
+        self.fail("The script has shut the communication library down.")
+
     def _leave(self) -> None:
-        if os.getpid() != self._process:
+        if self._has_left or os.getpid() != self._process:
             return
-        crashed = hasattr(sys, "last_value")  # Python sets it for an uncaught exception.
-        if self._failure is None and not crashed:
-            with suppress(BackendError):
-                self.submit(self.transport.close, self.transport.goodbye_seconds).result()
+        self._has_left = True
+        if self._failure is not None or self._crashes:
+            set_exit_deadline()
+            self.transport.abort()
             return
-        sys.stdout.flush()
-        sys.stderr.flush()
-        # A library's own shutdown may wait for the lost rank. The alarm ends the process anyway.
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(_SECONDS_TO_EXIT)
-        self.transport.abort()
+        try:
+            self.submit(self.transport.close, self.transport.goodbye_seconds).result()
+        except BackendTimeoutError:
+            if self.transport.goodbye_is_prompt:
+                set_exit_deadline()
+        except BackendError:
+            pass  # Another rank has failed, and reports that itself.
+        except KeyboardInterrupt:
+            set_exit_deadline()
+            self.transport.abort()

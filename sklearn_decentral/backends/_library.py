@@ -7,13 +7,14 @@ from typing import ClassVar
 from ._base import Backend
 from ._connection import BackendError
 from ._launcher import Launch, detect_launch
+from ._tf_config import read_tf_config
 from ._transport import LoneTransport, Transport
 
-_BACKENDS_FOR = {
-    "horovodrun": "'horovod' or 'ring'",
-    "mpiexec": "'mpi'",
-    "srun": "'mpi'",
-    "TF_CONFIG": "'ring'",
+_ALTERNATIVES = {
+    "horovodrun": ", or pass backend='horovod' or 'ring'",
+    "mpiexec": ", or pass backend='mpi'",
+    "srun": ", or pass backend='mpi'",
+    "TF_CONFIG": ", or pass backend='ring'",
 }
 
 
@@ -31,13 +32,15 @@ class LibraryBackend(Backend):
 
     def connect(self) -> Transport:
         launch = detect_launch()
-        if launch.size > 1 and not self._accepts(launch):
+        if not launch.may_have_peers:
+            read_tf_config()  # A malformed one may be meant to describe several ranks.
+        elif not self._accepts(launch):
             raise self._wrong_launcher(launch)
         try:
             for module in self.modules:
                 if find_spec(module) is None:
                     raise ImportError(f"No module named {module!r}")
-            return self._create_transport(launch) if launch.size > 1 else LoneTransport()
+            return self._create_transport(launch) if launch.may_have_peers else LoneTransport()
         except ImportError as error:
             raise ImportError(
                 f"{type(self).__name__} needs the {self.extra} extra ({error}). Install "
@@ -49,8 +52,9 @@ class LibraryBackend(Backend):
         return launch.launcher in self.launchers
 
     def _wrong_launcher(self, launch: Launch) -> BackendError:
+        processes = f"{launch.size} processes" if launch.size_is_known else "processes"
         return BackendError(
-            f"These {launch.size} processes were started by {launch.launcher}, which "
-            f"{type(self).__name__} cannot use. Start them with {self.launch_line}, or pass "
-            f"backend={_BACKENDS_FOR[str(launch.launcher)]}."
+            f"These {processes} were started by {launch.launcher}, which "
+            f"{type(self).__name__} cannot use. Start them with {self.launch_line}"
+            f"{_ALTERNATIVES.get(str(launch.launcher), '')}."
         )

@@ -1,21 +1,25 @@
 """MPI, through mpi4py."""
 
-import faulthandler
 import math
 import os
 import time
+import zlib
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ._connection import BackendError
-from ._launcher import Launch
+from ._exit import exiting_after
+from ._launcher import Launch, record_counts
 from ._library import LibraryBackend
-from ._transport import Transport
+from ._transport import LoneTransport, Transport
 
 _DATA, _FAILURE, _GOODBYE = range(3)  # Message tags.
 _EAGER_SECONDS, _NAP_SECONDS = 0.02, 2e-4
 _SECONDS_TO_REPORT = 1.5
+_yield_core = getattr(os, "sched_yield", partial(time.sleep, 0))  # Windows has only the second.
 
 
 class MPIBackend(LibraryBackend):
@@ -33,31 +37,39 @@ class MPIBackend(LibraryBackend):
     launch_line = "`mpiexec -n N python script.py`"
 
     def _create_transport(self, launch: Launch) -> Transport:
-        # The import waits for all ranks while it holds the GIL, so only this watchdog can end it.
-        faulthandler.dump_traceback_later(min(self.timeout, 1e9), exit=True, file=2)
         try:
-            from mpi4py import MPI
+            with exiting_after(self.timeout):  # The import waits for all ranks.
+                from mpi4py import MPI
         except RuntimeError as error:
             raise ImportError(f"mpi4py found no MPI library, such as mpich: {error}") from error
-        finally:
-            faulthandler.cancel_dump_traceback_later()
-        if MPI.COMM_WORLD.size != launch.size:
+        if not MPI.Is_initialized() or MPI.Is_finalized():
+            raise BackendError("MPI is not running. Fit between MPI.Init() and MPI.Finalize().")
+        size = MPI.COMM_WORLD.size
+        # A library that does not understand the launcher starts alone, with no application number.
+        unlaunched = size == 1 and MPI.COMM_WORLD.Get_attr(MPI.APPNUM) is None
+        if unlaunched or size < launch.size or (size > launch.size and launch.size_is_known):
+            started = launch.size if launch.size_is_known else f"{launch.size} or more"
             raise BackendError(
-                f"{launch.launcher} started {launch.size} processes, but MPI sees "
-                f"{MPI.COMM_WORLD.size}. Use the mpiexec of the MPI library that mpi4py loads."
+                f"{launch.launcher} started {started} processes, but MPI sees {size}"
+                f"{' and no launcher' * unlaunched}. Use the mpiexec of the MPI library that "
+                "mpi4py loads, or the `srun --mpi=` that it supports."
             )
+        if size == 1:
+            record_counts(launch, 1, 1)
+            return LoneTransport()
         if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
             raise BackendError("MPIBackend needs threads. Leave mpi4py.rc.thread_level as it is.")
-        return _MPITransport(MPI)
+        return _MPITransport(MPI, launch)
 
 
 class _MPITransport(Transport):
     goodbye_seconds = math.inf  # MPI's own shutdown waits for all ranks anyway.
 
-    def __init__(self, mpi: Any) -> None:
-        self._mpi = mpi
+    def __init__(self, mpi: Any, launch: Launch) -> None:
+        self._mpi, self._launch = mpi, launch
         self._world: Any = None
-        self._n_calls = 0
+        self._requests: list[Any] = []
+        self._n_calls = 0  # That have ended.
         self._n_calls_of_departed: dict[int, int] = {}
         self.rank, self.size = mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size
 
@@ -65,10 +77,20 @@ class _MPITransport(Transport):
         world, request = self._mpi.COMM_WORLD.Idup()  # Keeps our messages apart from the user's.
         self._wait([request])
         self._world = world
+        hosts = np.zeros(self.size, np.int64)  # Not every launcher says how many share a host.
+        hosts[self.rank] = zlib.crc32(self._mpi.Get_processor_name().encode())
+        hosts = self.allreduce(hosts)
+        record_counts(self._launch, self.size, int(np.sum(hosts == hosts[self.rank])))
+
+    def before_shutdown(self, leave: Callable[[], None]) -> None:
+        # The first thing that MPI.Finalize() does is to delete these attributes.
+        key = self._mpi.Comm.Create_keyval(delete_fn=lambda *_: leave())
+        self._mpi.COMM_SELF.Set_attr(key, None)
 
     def allreduce(self, array: np.ndarray) -> np.ndarray:
         total = np.empty_like(array)
         self._wait([self._world.Iallreduce(array, total)])
+        self._n_calls += 1
         return total
 
     def exchange(
@@ -79,6 +101,13 @@ class _MPITransport(Transport):
         sends = [self._world.Isend(data, peer, _DATA) for peer, data in outgoing.items()]
         self._wait(receives + sends)
         return received
+
+    def exchange_round(
+        self, outgoing: dict[int, np.ndarray], incoming: dict[int, int], has_more: bool
+    ) -> tuple[dict[int, np.ndarray], bool]:
+        received = self.exchange(outgoing, incoming)
+        self._n_calls += not has_more  # Ranks differ in their numbers of rounds.
+        return received, has_more
 
     def close(self) -> None:
         count = np.array([self._n_calls])
@@ -99,19 +128,20 @@ class _MPITransport(Transport):
 
     def _wait(self, requests: list[Any]) -> None:
         """Poll politely: MPI's own wait spins, on a core that a computation or a rank needs."""
-        self._n_calls += 1
+        self._requests = requests  # If the wait fails, MPI still uses their buffers.
         eager_until = time.monotonic() + _EAGER_SECONDS
         test_all = self._mpi.Request.Testall
         while not test_all(requests):
             if time.monotonic() < eager_until:
-                os.sched_yield()
+                _yield_core()
                 continue
             if self._world is not None:
                 self._read_notices()
             for peer, n_calls in self._n_calls_of_departed.items():
-                if n_calls < self._n_calls:
+                if n_calls <= self._n_calls:
                     raise BackendError(f"Rank {peer} has left the job; its output may say why.")
             time.sleep(_NAP_SECONDS)
+        self._requests = []
 
     def _read_notices(self) -> None:
         notice, count = self._mpi.Status(), np.empty(1, int)

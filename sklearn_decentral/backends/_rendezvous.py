@@ -8,11 +8,13 @@ from contextlib import closing, contextmanager
 from http import HTTPStatus
 from http.client import HTTPConnection
 
+from ._tf_config import Cluster
+
 _POLL_SECONDS = 0.05
 
 
 @contextmanager
-def meet_under_horovodrun() -> Iterator[tuple[list[str], int]]:
+def meet_under_horovodrun() -> Iterator[Cluster]:
     """Yield every rank's ``host:port`` and this rank's number. Start the server in the block."""
     store = (
         os.environ["HOROVOD_GLOO_RENDEZVOUS_ADDR"],
@@ -26,7 +28,7 @@ def meet_under_horovodrun() -> Iterator[tuple[list[str], int]]:
         placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         placeholder.bind(("", 0))
         _request(store, "PUT", rank, f"{host}:{placeholder.getsockname()[1]}")
-        yield [_request(store, "GET", peer) for peer in range(size)], rank
+        yield Cluster([_request(store, "GET", peer) for peer in range(size)], rank)
 
 
 def _request(store: tuple[str, int], method: str, rank: int, body: str | None = None) -> str:

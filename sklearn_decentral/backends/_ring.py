@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ._confinement import confined
 from ._connection import BackendError
-from ._launcher import Launch, read_tf_config
+from ._exit import exiting_after
+from ._launcher import Launch
 from ._library import LibraryBackend
 from ._rendezvous import meet_under_horovodrun
+from ._tf_config import Cluster, read_tf_config
 from ._transport import Transport
 from ._worker import Mailbox, Worker
 
@@ -25,7 +28,8 @@ class RingGossipBackend(LibraryBackend):
     """TensorFlow's collectives, for jobs started with ``horovodrun`` or described by ``TF_CONFIG``.
 
     An exchange involves only the neighbours, and a sum passes round the ring. Use this backend
-    before anything else runs a TensorFlow operation. It opens a port without authentication.
+    before anything else runs a TensorFlow operation. It opens a port without authentication: on
+    loopback if all ranks share a host, and else on the interface of this rank's address.
 
     Parameters
     ----------
@@ -34,36 +38,37 @@ class RingGossipBackend(LibraryBackend):
     """
 
     extra = "tensorflow"
-    modules = ("tensorflow",)
+    modules = ("tensorflow", "psutil")
     launchers = ("horovodrun", "TF_CONFIG")
     launch_line = "`horovodrun -np N python script.py`, or each with its own TF_CONFIG"
 
     def _accepts(self, launch: Launch) -> bool:
-        # Any launcher may start processes whose script then sets TF_CONFIG.
-        cluster = read_tf_config()
-        return super()._accepts(launch) or (cluster is not None and len(cluster[0]) == launch.size)
+        if super()._accepts(launch):
+            return True
+        cluster = read_tf_config()  # Any launcher may start processes whose script then sets it.
+        size = len(cluster.addresses) if cluster else 0
+        return size == launch.size if launch.size_is_known else size >= launch.size
 
     def _create_transport(self, launch: Launch) -> Transport:
         import tensorflow
 
-        return _RingTransport(
-            tensorflow, None if launch.launcher == "horovodrun" else read_tf_config()
-        )
+        cluster = None if launch.launcher == "horovodrun" else read_tf_config()
+        return _RingTransport(tensorflow, cluster, self.timeout)
 
 
 class _RingTransport(Transport):
     """No call passes ``timeout_seconds``: TensorFlow would hold a thread for all of that time."""
 
-    def __init__(self, tensorflow: Any, cluster: tuple[list[str], int] | None) -> None:
+    def __init__(self, tensorflow: Any, cluster: Cluster | None, timeout: float) -> None:
         self._tf = tensorflow
-        self._cluster = cluster
+        self._cluster, self._timeout = cluster, timeout
         self._workers: dict[int, Worker] = defaultdict(Worker)
 
     def join(self) -> None:
         tf = self._tf
         meeting = nullcontext(self._cluster) if self._cluster else meet_under_horovodrun()
-        with meeting as (addresses, self.rank):
-            self.size = len(addresses)
+        with meeting as cluster, confined(cluster) as addresses:
+            self.rank, self.size = cluster.rank, len(addresses)
             resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
                 tf.train.ClusterSpec({"worker": addresses}),
                 task_type="worker",
@@ -71,7 +76,8 @@ class _RingTransport(Transport):
                 rpc_layer="grpc",
             )
             try:
-                self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+                with exiting_after(self._timeout):  # It waits for all ranks.
+                    self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
             except RuntimeError as error:
                 if "program startup" not in str(error):
                     raise

@@ -1,6 +1,7 @@
 """The two operations that a communication library must provide."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,11 +16,15 @@ class Transport(ABC):
     ----------
     rank, size : int
         This process's number and the number of processes, set by ``join`` at the latest.
+    part_bytes : int
+        The largest array that a call is given, the same on every rank. Larger ones go in parts.
     """
 
     rank: int
     size: int
+    part_bytes: int = 2_000_000_000  # Libraries count in int32, their own headers included.
     goodbye_seconds: float = 10  # How long ``close`` may take.
+    goodbye_is_prompt: bool = False  # Whether only a stuck rank, not a busy one, delays it.
 
     @abstractmethod
     def join(self) -> None:
@@ -40,6 +45,19 @@ class Transport(ABC):
 
         Every rank makes this call, even with nothing to send or receive. No message is empty.
         """
+
+    def exchange_round(
+        self, outgoing: dict[int, np.ndarray], incoming: dict[int, int], has_more: bool
+    ) -> tuple[dict[int, np.ndarray], bool]:
+        """Exchange one part of each message, and tell whether this rank needs another round.
+
+        ``has_more`` says that it has further parts to send or receive. Override this if the
+        library's exchange is a collective, which needs all ranks in every round.
+        """
+        return self.exchange(outgoing, incoming), has_more
+
+    def before_shutdown(self, leave: Callable[[], None]) -> None:  # noqa: B027
+        """Have ``leave`` called if the script itself shuts the library down."""
 
     def close(self) -> None:  # noqa: B027
         """Say goodbye, at the end of a process in which nothing failed."""

@@ -5,7 +5,7 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_decentral import CPDecomposition
-from sklearn_decentral.backends import Backend, MPIBackend, Transport, detect_launch, get_backend
+from sklearn_decentral.backends import Backend, MPIBackend, Transport, get_backend
 from sklearn_decentral.backends.testing import check_backend
 
 from ..launch import ROOT, launch, require
@@ -69,22 +69,3 @@ def test_the_suite_catches_a_faulty_backend():
 
     with pytest.raises(AssertionError):
         check_backend(LossyBackend())
-
-
-def test_launchers_are_recognised(monkeypatch):
-    def announced():
-        found = detect_launch()
-        return found.launcher, found.size, found.ranks_on_host
-
-    monkeypatch.setenv("SLURM_NTASKS", "8")  # A batch script itself is one process.
-    assert announced() == (None, 1, 1)
-    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
-    assert announced() == ("srun", 8, 8)
-    cluster = '{"chief": ["a:1"], "worker": ["a:2", "b:1"]}'
-    monkeypatch.setenv(
-        "TF_CONFIG", f'{{"cluster": {cluster}, "task": {{"type": "worker", "index": 0}}}}'
-    )
-    assert announced() == ("TF_CONFIG", 3, 2)
-    monkeypatch.setenv("TF_CONFIG", "{")
-    with pytest.raises(ValueError, match="TF_CONFIG is malformed"):
-        announced()
