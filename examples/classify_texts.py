@@ -6,9 +6,9 @@ horovodrun -np 2 python classify_texts.py --backend horovod
 """
 
 import argparse
-import csv
 
 import numpy as np
+from csv_files import read_rows
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 
@@ -30,9 +30,11 @@ def generate_messages(n=600):
 
 
 def read_messages(path):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        _, *rows = filter(None, csv.reader(file))
-    return [row[0] for row in rows], [row[1] for row in rows]
+    try:
+        rows = list(read_rows(path))
+    except (EOFError, OSError, ValueError) as error:
+        parser.error(f"cannot use {path}: {error}")
+    return [text for text, _ in rows], [label for _, label in rows]
 
 
 parser = argparse.ArgumentParser(description=__doc__)

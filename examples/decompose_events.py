@@ -8,30 +8,23 @@
 import argparse
 
 import numpy as np
-import pandas as pd
+from csv_files import count_events
 
-from sklearn_decentral import CPDecomposition, SparseTensor
+from sklearn_decentral import CPDecomposition
 from sklearn_decentral.backends import get_backend
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("csv", help="UTF-8, with a header line; may be gzipped")
 parser.add_argument("modes", nargs="+", help="the columns that become the tensor's modes")
-parser.add_argument("--separator", default=",")
+parser.add_argument("--separator", help="by default a comma, semicolon, tab or bar")
 parser.add_argument("--components", type=int, default=10)
 parser.add_argument("--top", type=int, default=5, help="labels to show for each mode")
 parser.add_argument("--backend", default="serial")
 arguments = parser.parse_args()
 
 try:
-    # Labels stay text, so that "007" and "NA" survive. Only an empty cell is missing.
-    events = pd.read_csv(
-        arguments.csv, sep=arguments.separator, dtype=str, keep_default_na=False, index_col=False
-    )
-    events = events.apply(lambda column: column.str.strip()).replace("", None).dropna(how="all")
-    X = SparseTensor.from_dataframe(events.rename(columns=str.strip), arguments.modes)
-    if X.nnz == 0:
-        raise ValueError("it holds no events")
-except (OSError, ValueError) as error:
+    X = count_events(arguments.csv, arguments.modes, arguments.separator)
+except (EOFError, OSError, ValueError) as error:
     parser.error(f"cannot use {arguments.csv}: {error}")
 X.values = np.log1p(X.values)  # Keeps the few busiest cells from taking every component.
 

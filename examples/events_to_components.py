@@ -6,14 +6,14 @@ python examples/events_to_components.py emails.csv month sender recipient
 import sys
 
 import numpy as np
-import pandas as pd
+from csv_files import count_events
 
-from sklearn_decentral import CPDecomposition, SparseTensor
+from sklearn_decentral import CPDecomposition
 from sklearn_decentral.model_selection import select_n_components
 from sklearn_decentral.plot import ComponentsDisplay, RankDisplay
 
 path, *modes = sys.argv[1:]
-X = SparseTensor.from_dataframe(pd.read_csv(path, dtype=str, keep_default_na=False), modes)
+X = count_events(path, modes)
 X.values = np.log1p(X.values)  # Keeps the few busiest cells from taking every component.
 
 selection = select_n_components(CPDecomposition(nonnegative=True, random_state=0), X, range(1, 9))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
@@ -9,6 +10,8 @@ from numbers import Integral, Real
 from pathlib import Path
 
 import numpy as np
+
+from ._cgroups import memory_limits
 
 
 def is_auto(value: object) -> bool:
@@ -56,23 +59,46 @@ def check_unmasked(X: object) -> None:
 
 
 class TooLargeError(MemoryError, ValueError):
-    """The input asks for more memory than the machine has."""
+    """The input asks for more memory than the process can have."""
 
 
 @cache
-def _memory_limit() -> float:
+def _machine_limit() -> float:
     limits = [math.inf]
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError, ValueError):  # A container's limit; it reads "max" if there is none.
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min([*limits, *memory_limits()])
+
+
+def _memory_limit() -> float:
+    """Return the machine's limit, or what ``ulimit`` leaves, which can change at any time."""
+    limits = [_machine_limit()]
+    if sys.platform == "linux":  # Others do not enforce these.
+        import resource
+
+        for kind, column in (resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5):
+            if (allowed := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                n_pages = 0
+                with suppress(OSError):
+                    n_pages = int(Path("/proc/self/statm").read_text().split()[column])
+                limits.append(max(0, allowed - n_pages * resource.getpagesize()))
     return min(limits)
 
 
 def check_memory(n_bytes: int, what: str, cure: str) -> None:
     """Refuse an allocation that cannot succeed, before the system kills the process for it."""
-    if n_bytes > _memory_limit():
+    if n_bytes > (limit := _memory_limit()):
         raise TooLargeError(
-            f"{what} would need {n_bytes / 2**30:,.1f} GiB of memory, and this machine has "
-            f"{_memory_limit() / 2**30:,.1f} GiB. {cure}"
+            f"{what} would need {n_bytes / 2**30:,.1f} GiB of memory, and this process can have "
+            f"{limit / 2**30:,.1f} GiB. {cure}"
         )
+
+
+def check_projected_memory(n_bytes: int, share: float, what: str, cure: str) -> None:
+    """Refuse a job from the ``n_bytes`` that its first ``share`` needs.
+
+    A beginning may be untypical, so the narrower the excess, the more of the job must be seen.
+    """
+    total = int(n_bytes / share)
+    if 4 * math.sqrt(n_bytes * total) > _memory_limit():
+        check_memory(total, what, cure)

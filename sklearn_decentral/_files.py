@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from ._checks import check_memory
+
 _OPENERS: dict[str, Callable[..., IO[Any]]] = {
     ".gz": partial(gzip.open, compresslevel=6),  # type: ignore[dict-item]
     ".bz2": bz2.open,
@@ -44,6 +46,18 @@ def reading(path: Path, suffixes: Collection[str] = tuple(_OPENERS)) -> Iterator
             if getattr(error, "errno", None):  # The system's errors speak for themselves.
                 raise
             raise UnreadableError(f"{path} is not a whole {path.suffix} file: {error}") from error
+
+
+def read_whole(path: Path, bytes_a_character: int) -> str:
+    """Return a file's text, unless it unpacks to more than there is memory to parse."""
+    pieces, length = [], 0
+    with reading(path) as file:
+        while piece := file.read(1 << 20):
+            pieces.append(piece)
+            length += len(piece)
+            what = f"The first {length:,} characters of {path}"
+            check_memory(bytes_a_character * length, what, "Use a smaller file.")
+    return "".join(pieces)
 
 
 @contextmanager

@@ -164,12 +164,28 @@ def match(labels: Labels, among: Labels) -> np.ndarray | None:
     return None if isinstance(among, range) and (positions < 0).all() else positions
 
 
-def unite(parts: Sequence[np.ndarray]) -> np.ndarray:
+def common_labels(parts: Sequence[Labels]) -> Labels:
     """Return the first labels if they include all others, and otherwise the sorted union."""
-    first, *others = parts
-    if all(same_labels(part, first) or (find(part, first) >= 0).all() for part in others):
-        return first
-    return sorted_union(parts)
+    if not (given := _definite_parts(parts)):
+        return next((part for part in parts if part is not None), None)
+    first, *others = given
+    others = [part for part in others if not same_labels(part, first)]
+    if others and len(given) < len(parts):
+        raise ValueError("Some parts of X have no labels, and the others' differ. Label them all.")
+    return first if all((find(p, first) >= 0).all() for p in others) else sorted_union(given)
+
+
+def row_labels(parts: Sequence[Labels]) -> np.ndarray | None:
+    """Return the labels of consecutive rows, or None if some rows have none."""
+    given = _definite_parts(parts)
+    return join(given) if given and len(given) == len(parts) else None
+
+
+def _definite_parts(parts: Sequence[Labels]) -> list[np.ndarray]:
+    given = [part for part in parts if isinstance(part, np.ndarray)]
+    if given and given[0].dtype.kind in "iu":  # Among integers, a default numbering is labels too.
+        return [np.asarray(part) for part in parts if part is not None]
+    return given
 
 
 def sorted_union(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -196,8 +212,9 @@ def mode_order(names: Names, wanted: Names) -> list[int] | None:
     return None if order == sorted(order) else order
 
 
-def table_labels(X: Any) -> tuple[np.ndarray | None, ...]:
-    return tuple(map(definite, read_labels(X)[0])) if hasattr(X, "iloc") else ()
+def has_missing(labels: np.ndarray) -> bool:
+    """Tell whether a label is None or NaN."""
+    return any(label is None or label != label for label in labels.tolist())
 
 
 def has_repeats(labels: np.ndarray) -> bool:

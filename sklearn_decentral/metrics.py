@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ._labels import find
+from ._labels import Labels, Names, definite, match, mode_order, read_labels
 from ._threads import single_threaded_blas
 from .decomposition import DEDICOM, PARAFAC2, CPDecomposition
 from .decomposition._cp_start import list_factors
@@ -21,8 +21,7 @@ from .decomposition._kruskal import unfold
 from .decomposition._source import local_data
 from .decomposition._tucker_error import expand
 from .distributed import Shard
-from .tensor import SparseTensor
-from .tensor._convert import relabel
+from .tensor._convert import as_factor
 from .tensor._sparse_block import SparseBlock
 
 __all__ = ["core_consistency", "factor_match_score"]
@@ -52,10 +51,11 @@ def core_consistency(model: CPDecomposition, X: Any) -> float:
         raise TypeError(f"model must be a fitted CPDecomposition, got {type(model).__name__}.")
     if isinstance(X, Shard):
         raise TypeError("core_consistency needs the whole tensor, not a Shard.")
-    tensor, rank = model._read_new_data(X)[0], len(model.weights_)
-    n_unseen, has_all = 0, len(tensor) == len(model.factors_[0])
-    if isinstance(tensor, SparseTensor):
-        tensor, n_unseen = relabel(tensor, model.labels_)
+    check_is_fitted(model)
+    given = model._read(X, fitted=True)
+    has_all = given.shape[0] == len(model.factors_[0])
+    given, n_unseen = given.align([model._labels[0], *[None] * (len(given.shape) - 1)])
+    tensor, rank = model._read_new_data(given)[0], len(model.weights_)
     if n_unseen or not has_all:
         raise ValueError(
             "X has other samples than the model was fitted to. Pass the fitted tensor."
@@ -106,7 +106,7 @@ def factor_match_score(a: Any, b: Any, *, use_weights: bool = True) -> float:
     ----------
     a, b : fitted CPDecomposition, PARAFAC2 or DEDICOM; or the factors of a CP model
         Factors may be a list, ``(weights, factors)``, or a model of tensorly or pyttb. Modes with
-        labels in both models are aligned by label.
+        names or labels in both models are aligned by them; a factor's labels are its index.
     use_weights : bool, default=True
         Also multiply by the smaller weight divided by the larger.
 
@@ -116,19 +116,15 @@ def factor_match_score(a: Any, b: Any, *, use_weights: bool = True) -> float:
     >>> round(factor_match_score(factors, [-factor[:, ::-1] for factor in factors]), 9)
     1.0
     """
-    (a_weights, a_modes), (b_weights, b_modes) = _components(a), _components(b)
+    (a_weights, a_modes, a_names), (b_weights, b_modes, b_names) = _components(a), _components(b)
     if len(a_modes) != len(b_modes):
         raise ValueError(
             f"The models have {len(a_modes)} and {len(b_modes)} modes. Compare like with like."
         )
+    b_modes = [b_modes[mode] for mode in mode_order(b_names, a_names) or range(len(b_modes))]
     scores = np.ones((len(a_weights), len(b_weights)))
     for (ours, our_labels), (theirs, their_labels) in zip(a_modes, b_modes, strict=True):
-        if (
-            our_labels is not None
-            and their_labels is not None
-            and not np.array_equal(our_labels, their_labels)
-        ):
-            rows = find(our_labels, among=their_labels)
+        if (rows := match(our_labels, among=their_labels)) is not None:
             ours, theirs = ours[rows >= 0], theirs[rows[rows >= 0]]
         elif len(ours) != len(theirs):
             raise ValueError(
@@ -142,12 +138,15 @@ def factor_match_score(a: Any, b: Any, *, use_weights: bool = True) -> float:
     return min(float(scores[linear_sum_assignment(scores, maximize=True)].mean()), 1.0)
 
 
-def _components(model: Any) -> tuple[ndarray, list[tuple[ndarray, ndarray | None]]]:
-    """Return the weights, and each mode's unit columns and labels."""
+def _components(model: Any) -> tuple[ndarray, list[tuple[ndarray, Labels]], Names]:
+    """Return the weights, each mode's unit columns and labels, and the modes' names."""
+    names = None
     if isinstance(model, CPDecomposition | PARAFAC2 | DEDICOM):
         check_is_fitted(model)
         by_mode = model._readable_factors()
-        factors, labels = list(by_mode.values()), [model.labels_[mode] for mode in by_mode]
+        factors = [np.nan_to_num(factor) for factor in by_mode.values()]  # Unobserved rows.
+        labels = [model._labels[mode] for mode in by_mode]
+        names = model.mode_names_ and tuple(model.mode_names_[mode] for mode in by_mode)
         if isinstance(model, DEDICOM):
             weights = np.hypot.reduce(np.hypot(model.relations_, model.relations_.T))
         else:
@@ -156,10 +155,10 @@ def _components(model: Any) -> tuple[ndarray, list[tuple[ndarray, ndarray | None
         raise TypeError(f"{type(model).__name__} has no separate components to match.")
     else:
         factors = list_factors(model)
-        labels = [None] * len(factors)
+        labels = [definite(next(iter(read_labels(factor)[0]), None)) for factor in factors]
         is_pair = isinstance(model, tuple | list) and factors is not model
         weights = model[0] if is_pair else getattr(model, "weights", None)
-    factors = [np.asarray(factor, np.float64) for factor in factors]
+    factors = [as_factor(factor) for factor in factors]
     if any(
         f.ndim != 2 or f.shape[1:] != factors[0].shape[1:] or not np.isfinite(f).all()
         for f in factors
@@ -170,5 +169,7 @@ def _components(model: Any) -> tuple[ndarray, list[tuple[ndarray, ndarray | None
         )
     lengths = [np.hypot.reduce(np.abs(factor)) for factor in factors]
     units = [factor / np.where(n > 0, n, 1) for factor, n in zip(factors, lengths, strict=True)]
-    weights = np.abs(1 if weights is None else np.ravel(weights)) * np.prod(lengths, axis=0)
-    return weights, list(zip(units, labels, strict=True))
+    if not np.isfinite(weights := as_factor(1 if weights is None else weights)).all():
+        raise ValueError(f"Weights must be finite and not masked, got {weights}.")
+    weights = np.abs(weights.ravel()) * np.prod(lengths, axis=0)
+    return weights, list(zip(units, labels, strict=True)), names

@@ -103,7 +103,7 @@ def select_n_components(
     check_real("held_out", held_out, positive=True)
     if held_out >= 1:
         raise ValueError(f"held_out must be a share below 1, got {held_out}.")
-    ranks = _distinct(candidates)
+    ranks, held_out, n_starts = _distinct(candidates), float(held_out), int(n_starts)
     template = clone(estimator).set_params(warm_start=False, n_components=ranks[0])
     if random_state is not None:
         template.set_params(random_state=random_state)
@@ -138,7 +138,8 @@ def _distinct(candidates: Any) -> list[Any]:
     for rank in given:
         for number in [n for n in rank if n is not None] if np.iterable(rank) else [rank]:
             check_integer("Each candidate", number)
-    return list(dict.fromkeys(tuple(rank) if np.iterable(rank) else int(rank) for rank in given))
+    plain = (tuple(n and int(n) for n in r) if np.iterable(r) else int(r) for r in given)
+    return list(dict.fromkeys(plain))
 
 
 def _size(rank: Any, shape: tuple[int, ...]) -> int:

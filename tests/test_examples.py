@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from .launch import ROOT, require
 
@@ -13,11 +14,13 @@ from .launch import ROOT, require
 def run_example(name, *arguments):
     """Run a script in this process, which may be a rank of a job, and return what it prints."""
     own_arguments, sys.argv = sys.argv, [name, *map(str, arguments)]
+    sys.path.insert(0, folder := str(ROOT / "examples"))
     try:
         with redirect_stdout(io.StringIO()) as output:
             runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     finally:
         sys.argv = own_arguments
+        sys.path.remove(folder)
     return output.getvalue()
 
 
@@ -48,6 +51,46 @@ def test_events_example_finds_the_groups(tmp_path):
     output = run_example("decompose_events.py", *write_events(tmp_path))
     assert re.findall(r"  shop: (\w+)", output) == ["north", "NA", "east"]
     assert re.search(r"shopper: 0\d\d\n", output)
+
+
+CSV_FILES = runpy.run_path(str(ROOT / "examples" / "csv_files.py"))
+EVENTS = "who,where\nAnn Lee,007\nZoé,NA\nAnn Lee,007\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        EVENTS,
+        EVENTS.replace("Ann Lee", " Ann\xa0Lee\xa0", 1).replace("where", " Where "),
+        EVENTS.replace("007", "007\0", 1),
+        EVENTS.replace("Ann Lee,", '"Ann  Lee", ', 1).replace("é", "e\u0301"),
+        "\ufeff" + EVENTS.replace(",", ";").replace("\n", "\r\n"),
+        f"Visits,\nMarch, April, May\n\n{EVENTS},\n \n",
+        ",who,where\n0,Ann Lee,007\n1,Zoé,NA\n,who,where\n0,Ann Lee,007",
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    (path := tmp_path / "table.csv").write_text(text, "utf-8", newline="")
+    X = CSV_FILES["count_events"](path, ["who", "where"])
+    assert [labels.tolist() for labels in X.labels] == [["Ann Lee", "Zoé"], ["007", "NA"]]
+    assert X.toarray().tolist() == [[2, 0], [0, 1]]
+    ann = "Ann Lee", "007"
+    assert list(CSV_FILES["read_rows"](path)) == [ann, ("Zoé", "NA"), ann]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{EVENTS}Bo,\xa0\n", "line 5 is missing its 'where'"),
+        (f"{EVENTS}Lee, Bo,007\n", "line 5 has more cells"),
+        (EVENTS.replace("who", "name"), "no header names who and where"),
+        ("who,where\n", "no events"),
+    ],
+)
+def test_bad_tables_name_the_cause(tmp_path, text, message):
+    (path := tmp_path / "table.csv").write_text(text, "utf-8")
+    with pytest.raises(ValueError, match=message):
+        CSV_FILES["count_events"](path, ["who", "where"])
 
 
 def test_the_events_tutorial_finds_the_rank(tmp_path, monkeypatch):

@@ -88,7 +88,7 @@ class Connection:
             atexit.register(self._leave)
             self.transport.before_shutdown(self._leave_early)
 
-    def submit(self, call: Callable[[], Result], timeout: float) -> Pending[Result]:
+    def submit[Result](self, call: Callable[[], Result], timeout: float) -> Pending[Result]:
         """Start a call. Calls run in the order of their submission."""
         self.check()
         pending: Pending[Result] = Pending(self, timeout)

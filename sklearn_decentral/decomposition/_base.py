@@ -4,7 +4,8 @@ import math
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
+from itertools import zip_longest
 from numbers import Integral
 from typing import Any
 
@@ -16,15 +17,27 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_integer, check_option, check_real
 from .._estimator import DistributedEstimator, Job, Progress
-from .._labels import find, is_indexed_by
-from ..distributed import unwrap
+from .._labels import (
+    Labels,
+    Names,
+    as_index,
+    definite,
+    is_indexed_by,
+    match,
+    mode_order,
+    read_labels,
+    read_list_labels,
+)
+from ..distributed import keeps_shards, unwrap
 from ..tensor import SparseTensor
 from ..tensor._convert import Tensor
+from ..tensor._labelled import Labelled
 from ._data import Data
 from ._entries import find_cells
 from ._loop import N_SPARE_STARTS, Loop, Run
 from ._plan import Plan
 from ._source import local_data
+from ._unobserved import Masks, blank, is_unobserved
 
 Attributes = dict[str, Any]
 
@@ -43,6 +56,25 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
     n_iter_: int
     relative_error_: float
 
+    _labels: tuple[Labels, ...]  # What new data and cells are aligned on.
+    _absent: float  # What dense new data has at the labels that it lacks.
+    _unobserved: Masks
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "labels_" in state and "_labels" not in state:  # From release 0.1.
+            state = dict(state)
+            of_table = state.pop("_table_labels", ())
+            pairs = zip_longest(state["labels_"], of_table)
+            state["labels_"] = tuple(table if own is None else own for own, table in pairs)
+            labels = list(state["labels_"])
+            if "projections_" in state:
+                labels[1] = state.pop("_row_labels", None)
+                state.setdefault("_heights", np.array([len(P) for P in state["projections_"]]))
+            was_table = "feature_names_in_" in state or any(t is not None for t in of_table)
+            absent = math.nan if was_table and "relations_" not in state else 0
+            state |= {"_labels": tuple(labels), "_absent": absent, "_unobserved": {}}
+        super().__setstate__(state)
+
     def top_labels(self, mode: int | str, n: int = 5) -> list[list[Any]]:
         """List, for each component, the labels with the largest absolute loadings in a mode.
 
@@ -58,7 +90,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         position = find_mode(mode, len(self.factors_), self.mode_names_)
         if (factor := self._readable_factors().get(position)) is None:
             raise ValueError(f"Mode {mode!r} was left whole, so it has no components.")
-        top = np.argsort(-np.abs(factor.T), axis=1, kind="stable")[:, :n]
+        n_known = int(np.sum(~np.isnan(factor[:, 0])))
+        top = np.argsort(-np.abs(factor.T), axis=1, kind="stable")[:, : min(int(n), n_known)]
         labels = self.labels_[position]
         if labels is None:
             return top.tolist()
@@ -69,54 +102,68 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         """Return each mode's factor as a DataFrame, under the mode's name or else its position.
 
         There is one column for each component. With pandas the labels are the index; with
-        ``library="polars"`` they are the first column. A mode that is left whole has no frame.
+        ``library="polars"`` they are the first column. A mode that is left whole has no frame,
+        and an index with no observed cell has NaN.
         """
         check_is_fitted(self)
         check_option("library", library, ("pandas", "polars"))
-        frames = {}
+        frames = _ByMode()
+        frames.names = self.mode_names_ or ()
         for mode, factor in self._readable_factors().items():
-            name, labels = (
-                self.mode_names_[mode] if self.mode_names_ else mode,
-                self._cell_labels()[mode],
-            )
+            name, labels = self.mode_names_[mode] if self.mode_names_ else mode, self.labels_[mode]
             labels = np.arange(len(factor)) if labels is None else labels
             columns = {f"component {r}": column.copy() for r, column in enumerate(factor.T)}
-            frame = nw.from_dict({"label": labels} | columns, backend=library).to_native()  # type: ignore[arg-type]
-            frames[name] = (
-                frame.set_index("label").rename_axis(name) if library == "pandas" else frame
-            )
+            if library == "pandas":
+                frame = nw.from_dict(columns, backend="pandas").to_native()
+                frames[name] = frame.set_axis(as_index(labels, name))
+            else:
+                frames[name] = nw.from_dict(
+                    {"label": labels} | columns, backend="polars"
+                ).to_native()
         return frames
 
     def predict_entries(self, cells: Any) -> np.ndarray:
         """Return the model's values at some cells of the fitted tensor, without densifying it.
 
+        A cell is NaN if ``fit`` observed no cell at one of its indices.
+
         Parameters
         ----------
         cells : array-like of shape (order, n_cells), DataFrame, dict or SparseTensor
             Integer arrays are positions, like ``SparseTensor.coords``. A DataFrame or dict has a
-            column of labels under each mode's name (or position, if the modes have no names), and
-            so has any other sequence of columns, in order. For a SparseTensor, the result is in
-            the order of its ``values``.
+            column of labels under each mode's name or position, and so has any other sequence of
+            columns, in order. For a SparseTensor, the result is in the order of its ``values``.
         """
         check_is_fitted(self)
         if isinstance(cells := unwrap(cells), SparseTensor):
-            self._check_mode_names(cells.mode_names)
-        return self._entries(
-            find_cells(cells, self._shape(), self._cell_labels(), self.mode_names_)
-        )
+            Labelled.read(cells, self.mode_names_)  # Refuses another order of modes.
+        labels = tuple(map(definite, self._labels))
+        coords = find_cells(cells, self._shape(), labels, self.mode_names_)
+        values = self._entries(coords)
+        if self._unobserved:
+            values[is_unobserved(self._unobserved, coords)] = np.nan
+        return values
 
     def _entries(self, coords: np.ndarray) -> np.ndarray:
         raise NotImplementedError
-
-    def _cell_labels(self) -> tuple[np.ndarray | None, ...]:
-        return self.labels_
 
     def _shape(self) -> tuple[int, ...]:
         return tuple(factor.shape[0] for factor in self.factors_)
 
     def _readable_factors(self) -> dict[int, np.ndarray]:
-        """Return the factors that have a row for each position of their mode."""
-        return {mode: f for mode, f in enumerate(self.factors_) if isinstance(f, np.ndarray)}
+        """Return the factors that have a row for each index, with NaN in unobserved rows."""
+        return {mode: self._readable_factor(mode) for mode in self._modes_with_factors()}
+
+    def _readable_factor(self, mode: int) -> np.ndarray:
+        factor, mask = self.factors_[mode], self._unobserved.get((mode,))
+        return factor if mask is None else blank({(0,): mask}, factor.copy())
+
+    def _modes_with_factors(self) -> list[int]:
+        return [mode for mode, f in enumerate(self.factors_) if isinstance(f, np.ndarray)]
+
+    def _unobserved_in_samples(self) -> Masks:
+        """Return the masks that hold for new samples too."""
+        return {modes: mask for modes, mask in self._unobserved.items() if 0 not in modes}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -138,15 +185,6 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         if isinstance(self.nonnegative, bool | np.bool_):
             return frozenset(range(order if self.nonnegative else 0))
         return frozenset(find_mode(mode, order, names, "nonnegative") for mode in self.nonnegative)
-
-    def _check_mode_names(self, names: tuple[Hashable, ...] | None) -> None:
-        fitted = self.mode_names_
-        if (
-            names
-            and fitted
-            and any(n in fitted and n != f for n, f in zip(names, fitted, strict=True))
-        ):
-            raise ValueError(f"X has the modes {names}, but fit had {fitted}. Keep their order.")
 
     def _iterate(self, job: Job, X: Any, y: Any, plan: Plan) -> Run:
         """Run the loop, and store the model."""
@@ -200,12 +238,10 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
     ) -> list[np.ndarray]:
         """Return the fitted factors from ``first_mode`` on, with their rows moved to new labels."""
         factors = list(self.factors_[first_mode:])
-        if len(factors) == len(shapes):
-            self._check_mode_names(described["mode_names_"])
-        pairs = zip(self.labels_[first_mode:], described["labels_"][first_mode:], strict=False)
+        pairs = zip(self._labels[first_mode:], described["_labels"][first_mode:], strict=False)
         for mode, (old, new) in enumerate(pairs):
-            if old is not None and new is not None and isinstance(factors[mode], np.ndarray):
-                rows = find(new, among=old)
+            has_rows = first_mode + mode in self._modes_with_factors()
+            if has_rows and (rows := match(new, among=old)) is not None:
                 # A new label starts small, not at zero, where a block of them could stay for good.
                 small = np.random.default_rng(mode).random((len(new), factors[mode].shape[1]))
                 factors[mode] = np.where(rows[:, None] >= 0, factors[mode][rows], small / len(new))
@@ -215,6 +251,47 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
                 f"the last fit left {fitted}. Keep the modes and ranks, or set warm_start=False."
             )
         return factors
+
+
+class _ByMode(dict):
+    """Keyed by the modes' names, and answers to their positions too."""
+
+    names: tuple[Hashable, ...] = ()
+
+    def __missing__(self, mode: Any) -> Any:
+        if mode in range(len(self.names)) and self.names[mode] in self:
+            return self[self.names[mode]]
+        raise KeyError(mode)
+
+
+def keeps_labels(cls: Any) -> Any:
+    """Index ``set_output("pandas")``'s tables by the samples' labels, and keep Shards."""
+    unlabelled_transform = cls.transform
+
+    @wraps(unlabelled_transform)
+    def transform(self: Any, X: Any) -> Any:
+        part, fitted = unwrap(X), getattr(self, "mode_names_", None)
+        if hasattr(X, "iloc") and fitted and mode_order(read_labels(X)[1], fitted):
+            X = part = X.T  # scikit-learn takes the result's index from this table.
+        result = unlabelled_transform(self, X)
+        if not hasattr(result, "iloc"):
+            return result
+        if hasattr(part, "iloc"):
+            return result.set_axis(part.index)
+        labels, name = read_list_labels(part) if isinstance(part, list | tuple) else (None, None)
+        by_mode, names = read_labels(part)
+        if by_mode:
+            mode = (mode_order(names, fitted) or [0])[0]
+            labels, name = by_mode[mode], names[mode] if names else None
+        return result if labels is None else result.set_axis(as_index(np.asarray(labels), name))
+
+    cls.transform = transform
+    return keeps_shards(cls)
+
+
+def describe_modes(labels: Sequence[Labels], names: Names) -> Attributes:
+    """Return the fitted attributes that hold labels and mode names."""
+    return {"_labels": tuple(labels), "labels_": tuple(map(definite, labels)), "mode_names_": names}
 
 
 def find_mode(mode: Any, order: int, names: Sequence[Hashable] | None, what: str = "mode") -> int:
@@ -237,10 +314,13 @@ def share_explained(explained: float, data: Data, aligned: Tensor, whole: Tensor
     return math.ldexp(share, 2 * (data.exponent - everything.exponent))
 
 
-def check_targets(y: Any, labels: np.ndarray | None) -> None:
+def check_targets(y: Any, labels: Labels) -> None:
     """Refuse labelled targets that a pipeline would pair with the wrong samples."""
-    if is_indexed_by(y, labels):
-        raise ValueError("y is indexed by X's samples, but in another order. Pass X.align(y).")
+    if is_indexed_by(y, definite(labels)):
+        raise ValueError(
+            "y is indexed by X's samples, but in another order. Pass X.align(y) for a "
+            "SparseTensor, and otherwise y.loc[the samples' labels]."
+        )
 
 
 def warn_of_unseen(n_labels: int) -> None:

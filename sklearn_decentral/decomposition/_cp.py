@@ -17,9 +17,9 @@ from .._estimator import Job
 from .._linalg import khatri_rao
 from .._threads import single_threaded_blas
 from ..backends import Backend
-from ..distributed import is_empty_shard, keeps_shards
+from ..distributed import is_empty_shard
 from ..tensor._convert import Tensor, contents
-from ._base import share_explained
+from ._base import keeps_labels, share_explained
 from ._cp_als import AlternatingLeastSquares
 from ._cp_constrained import ConstrainedLeastSquares
 from ._cp_poisson import PoissonSolver
@@ -29,6 +29,7 @@ from ._cp_start import (
     given_start,
     orthogonal_start,
     random_start,
+    read_factors,
     with_spares,
 )
 from ._data import Data
@@ -38,11 +39,12 @@ from ._loop import Iterate, State
 from ._plan import Plan
 from ._single_tensor import SingleTensorModel
 from ._source import check_listed_once, local_data
+from ._unobserved import find_unobserved
 
 Solver = AlternatingLeastSquares | PoissonSolver
 
 
-@keeps_shards
+@keeps_labels
 class CPDecomposition(SingleTensorModel):
     """Canonical polyadic (PARAFAC) decomposition, by alternating least squares.
 
@@ -121,6 +123,7 @@ class CPDecomposition(SingleTensorModel):
     """
 
     weights_: np.ndarray
+    _unobserved_rows_are_zero = True
 
     def __init__(
         self,
@@ -167,7 +170,7 @@ class CPDecomposition(SingleTensorModel):
 
         Parameters
         ----------
-        X : array-like, SparseTensor, or a sparse tensor of SciPy, pydata sparse or pyttb
+        X : array-like, table, DataArray, SparseTensor, or a sparse tensor of another library
             The whole data on every rank, or this rank's part in a ``Shard``.
         y : ignored
         """
@@ -184,7 +187,7 @@ class CPDecomposition(SingleTensorModel):
                 given = [team.backend.broadcast(factor.astype(np.float64)) for factor in given]
             self._open_checkpoint(job, X, contents(source.local), given)
             data = source.split(team, job.n_threads, self.unlisted == "missing")
-            data.require_observations()
+            described["_unobserved"] = find_unobserved(data)
             with team.together():
                 self._check_size_of_pairs(data, rank)
             solver = self._solver(data, nonnegative)
@@ -214,14 +217,12 @@ class CPDecomposition(SingleTensorModel):
         Returns
         -------
         ndarray of shape (n_samples, n_components)
-            The loadings, which carry the weights. A ``Shard`` of them for a ``Shard``.
+            The loadings, which carry the weights. A ``Shard`` of them for a ``Shard``. A sample
+            with no observed cell gets NaN.
         """
         if is_empty_shard(X):
             return np.empty((0, len(self.weights_)), self.weights_.dtype)
-        tensor = self._read_new_data(X)[0]
-        with single_threaded_blas():
-            data, factors = self._fold_in(tensor)
-        return np.ldexp(factors[0], data.exponent)
+        return self._transform(X)
 
     def inverse_transform(self, X: Any) -> Any:
         """Rebuild dense samples from their loadings, as rows if ``fit`` folded rows."""
@@ -239,8 +240,8 @@ class CPDecomposition(SingleTensorModel):
             return math.nan
         aligned, whole = self._read_new_data(X)
         with single_threaded_blas():
-            data, factors = self._fold_in(aligned)
-            explained = data.sum_of_squares - squared_distance(data, factors)
+            data = self._as_data(aligned)
+            explained = data.sum_of_squares - squared_distance(data, self._fold_in(data))
             return share_explained(explained, data, aligned, whole)
 
     def to_tensorly(self) -> Any:
@@ -256,7 +257,7 @@ class CPDecomposition(SingleTensorModel):
         check_is_fitted(self)
         n_bytes = self.n_features_in_ * self.weights_.nbytes
         check_memory(n_bytes, "The dense components_", "Use factors_ instead.")
-        return khatri_rao(self.factors_[1:]).T
+        return khatri_rao([self._readable_factor(m) for m in range(1, len(self.factors_))]).T
 
     def __dir__(self) -> list[str]:
         # scikit-learn's notebook display reads every attribute listed, and this one may be huge.
@@ -319,8 +320,11 @@ class CPDecomposition(SingleTensorModel):
     ) -> list[np.ndarray] | None:
         """Return the factors of modes 1 and up that ``warm_start`` or ``init`` supplies."""
         if not warm:
-            named = isinstance(self.init, str)
-            return None if named else check_factors(self.init, shape, self.n_components)
+            if isinstance(self.init, str):
+                return None
+            return check_factors(
+                read_factors(self.init, described["_labels"]), shape, self.n_components
+            )
         return self._warm_factors(1, [(n, self.n_components) for n in shape[1:]], described)
 
     def _start(self, solver: Solver, given: State | None, job: Job, number: int) -> State:
@@ -336,18 +340,24 @@ class CPDecomposition(SingleTensorModel):
             shared = orthogonal_start(plain, rank, generator)
         return solver.complete(shared, settle=given is None)
 
-    def _fold_in(self, tensor: Tensor) -> tuple[Data, list[np.ndarray]]:
-        """Return the data of new samples, and the factors of their best model."""
+    def _as_data(self, tensor: Tensor) -> Data:
         check_size(tensor.dtype, tensor.shape, len(self.weights_))
         data = local_data(tensor, self._count_threads(), self.unlisted == "missing")
         self._check_size_of_pairs(data, len(self.weights_))
-        solver = self._solver(data, self._nonnegative_modes(tensor.ndim, self.mode_names_))
+        return data
+
+    def _loadings(self, data: Data) -> np.ndarray:
+        return np.ldexp(self._fold_in(data)[0], data.exponent)
+
+    def _fold_in(self, data: Data) -> list[np.ndarray]:
+        """Return the factors of new samples' best model."""
+        solver = self._solver(data, self._nonnegative_modes(len(self.factors_), self.mode_names_))
         used = self.weights_ > 0
         state = [
             (f if used.all() else f * used).astype(data.dtype, copy=False)
             for f in self.factors_[1:]
         ]
-        return data, [solver.solve_samples(state, self.weights_), *state]
+        return [solver.solve_samples(state, self.weights_), *state]
 
 
 def _error_of(model: dict[str, Any], data: Data, last_error: float | None) -> float:

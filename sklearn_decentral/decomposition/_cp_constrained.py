@@ -30,7 +30,7 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
 
     def __init__(self, data: Data, nonnegative: Collection[int], alpha: float) -> None:
         super().__init__(data)
-        self.nonnegative = nonnegative
+        self.nonnegative, self._alpha = nonnegative, float(alpha)
         order = len(data.partition.shape)
         with np.errstate(over="ignore"):  # In the units of the scaled tensor.
             self._ridge = (
@@ -95,12 +95,11 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
     def solve_samples(self, state: list[ndarray], weights: ndarray | None = None) -> ndarray:
         """Solve exactly for mode 0, given unit columns and the fitted weights."""
         factors, ridges = [np.empty(0), *state], np.zeros(state[0].shape[1])
-        if weights is not None and self._ridge:
+        if weights is not None and self._alpha:
             # The penalty is that of a model whose weights are spread evenly over the modes.
-            scaled = np.ldexp(
-                np.where(weights > 0, weights, np.inf), -self.data.exponent, dtype=float
-            )
-            ridges = self._ridge / scaled ** (2 - 2 / len(factors))
+            sizes = np.where(weights > 0, weights, np.inf).astype(float)
+            with np.errstate(over="ignore"):
+                ridges = np.minimum(self._alpha * sizes ** (2 / len(factors) - 2), 1e30)
         return self._solve(factors, 0, np.diag(ridges))[0]
 
     def _share_observed(self) -> float:

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .._checks import check_memory
+from .._labels import Labels
+from ..tensor._convert import as_factor
 from ._cp_als import AlternatingLeastSquares
 from ._loop import Iterate
 
@@ -84,12 +87,20 @@ def list_factors(init: Any) -> Any:
     return factors
 
 
-def check_factors(init: Any, shape: Sequence[int], n_components: int) -> list[np.ndarray]:
+def read_factors(init: Any, labels: Sequence[Labels], first: int = 1) -> list[Any]:
+    """Copy a user's factors. From mode ``first`` on, tables are aligned with the labels."""
+    by_mode = dict(enumerate(labels[first:], first))
+    return [
+        f if f is None or issparse(f) else as_factor(f, by_mode.get(mode))
+        for mode, f in enumerate(list_factors(init))
+    ]
+
+
+def check_factors(init: list[Any], shape: Sequence[int], n_components: int) -> list[np.ndarray]:
     """Validate a user's start, and copy its modes 1 and up.
 
     Mode 0 is solved first and takes up any scale, so its factor and the weights play no part.
     """
-    init = list_factors(init)
     factors = [np.asarray(factor, np.float64) for factor in init]
     shapes, needed = [f.shape for f in factors], [(length, n_components) for length in shape]
     if shapes[1:] != needed[1:] or shapes[0][1:] != (n_components,):

@@ -14,16 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_flag, check_integer, check_memory, check_option
 from .._estimator import Job
-from .._labels import as_labels, factorize, has_repeats
+from .._labels import has_repeats
 from .._threads import single_threaded_blas
 from ..backends import Backend
-from ..distributed import Shard, is_empty_shard, keeps_shards, unwrap
-from ..tensor import SparseTensor
-from ..tensor._convert import Tensor, as_dense, as_tensor, contents, from_dense, relabel
-from ._base import Attributes, share_explained
+from ..distributed import Team, is_empty_shard
+from ..tensor._convert import Tensor, as_factor, contents
+from ..tensor._labelled import Labelled
+from ._base import Attributes, describe_modes, keeps_labels, share_explained
 from ._data import Data
 from ._dedicom_als import DedicomSolver, excess, mix
 from ._dedicom_fold_in import fold_in_rows, fold_in_slices, solve_strengths
+from ._entities import label_both, pool_tables, unite_entities
 from ._entries import cp_entries, tucker_entries
 from ._imputation import Imputation
 from ._kruskal import peak_signs
@@ -33,9 +34,10 @@ from ._signs import signs_of_sums
 from ._single_tensor import SingleTensorModel
 from ._source import Source, local_data
 from ._square_slices import SquareSlices
+from ._unobserved import Masks, find_unobserved
 
 
-@keeps_shards
+@keeps_labels
 class DEDICOM(SingleTensorModel):
     """Directed relations between groups of entities, and how strong each group is in each slice.
 
@@ -79,6 +81,8 @@ class DEDICOM(SingleTensorModel):
     """
 
     sample_shape = None
+    _absent_in_fit = 0  # As in a crosstab, which lacks the rows of those who never write.
+    _is_linear = False
     loadings_: ndarray
     relations_: ndarray
     strengths_: ndarray
@@ -120,23 +124,13 @@ class DEDICOM(SingleTensorModel):
         warm = self._is_warm()
         with self._job(X, fitted=warm) as job:
             team = job.team
+            source, described = self._read_entities(X, y, team)
             with team.together():
-                labelled = Shard(label_table(X.data)) if isinstance(X, Shard) else label_table(X)
-            source, described = self._read_training_data(labelled, y, team)
-            with team.together():
-                source = unite_entities(source)
                 self._check_size(source.shape)
-                labels = getattr(source.local, "labels", (None,) * len(source.shape))
-                described |= {"labels_": labels, "n_features_in_": math.prod(source.shape[1:])}
-                described["_column_labels"] = labels[1] if len(labels) == 2 else None
-                if hasattr(X, "iloc"):  # NaN means missing only in an array.
-                    source = replace(source, local=as_dense(source.local))
-                    names = tuple(axis.name for axis in X.axes)
-                    described["mode_names_"] = names if len({None, *names}) == 3 else None
                 given = self._given_start(warm, source.shape, described)
             self._open_checkpoint(job, X, contents(source.local), given)
             data = source.split(team, job.n_threads)
-            data.require_observations()
+            described["_unobserved"] = _find_unobserved(data)
             solver = DedicomSolver(SquareSlices(data), bool(self.nonnegative))
             gaps = None if data.observed is None else Imputation(solver, solver.rebuild)
             plan = Plan(
@@ -158,7 +152,7 @@ class DEDICOM(SingleTensorModel):
         """
         if is_empty_shard(X):
             return np.empty((0, self._n_features_out), self.loadings_.dtype)
-        return self._fold_in(self._read_new_data(X)[0])[1]
+        return self._transform(X)
 
     def inverse_transform(self, X: Any) -> Any:
         """Rebuild dense slices, or rows, from the result of ``transform``."""
@@ -172,8 +166,9 @@ class DEDICOM(SingleTensorModel):
         if is_empty_shard(X):
             return math.nan
         aligned, whole = self._read_new_data(X)
-        data, _, explained = self._fold_in(aligned)
-        return share_explained(explained, data, aligned, whole)
+        with single_threaded_blas():
+            data = self._as_data(aligned)
+            return share_explained(self._fold_in(data)[1], data, aligned, whole)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -199,11 +194,27 @@ class DEDICOM(SingleTensorModel):
         cure = "Lower n_components, or number the indices in use afresh, as from_dataframe does."
         check_memory(n_bytes, f"A model of rank {rank} and shape {shape}", cure)
 
-    def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
-        check_is_fitted(self)
-        X, has_labels = unwrap(X), self.labels_[-1] is not None
-        aligned, whole = super()._read_new_data(label_table(X) if has_labels else X)
-        return (as_dense(aligned), as_dense(whole)) if hasattr(X, "iloc") else (aligned, whole)
+    def _read(self, X: Any, *, fitted: bool) -> Labelled:
+        given = super()._read(X, fitted=fitted)
+        if given.tensor.ndim == 3 and isinstance(given.tensor, ndarray):
+            return replace(given, labels=label_both(given.labels, given.shape))
+        return given
+
+    def _read_entities(self, X: Any, y: Any, team: Team) -> tuple[Source, Attributes]:
+        """Read the training data, and give both entity modes the same labels."""
+        source, described = self._read_training_data(X, y, team)
+        local, labels, shape = source.local, described["_labels"], source.shape
+        has_own_rows = source.sharded and isinstance(local, ndarray) and len(shape) == 2
+        if has_own_rows and isinstance(labels[0], ndarray) and labels[1] is not None:
+            source, labels = pool_tables(source, labels, team)
+            described["_samples_were_split"] = has_repeats(described["_labels"][0])
+        with team.together():
+            united = unite_entities(Labelled(source.local, labels), source.shape)
+        shape = (*shape[:-2], united.shape[-1], united.shape[-1])
+        described |= describe_modes(united.labels, described["mode_names_"])
+        described["n_features_in_"] = math.prod(shape[1:])
+        described.pop("feature_names_in_", None)  # The rows can bring further entities.
+        return replace(source, local=united.tensor, shape=shape), described
 
     def _given_start(
         self, warm: bool, shape: tuple[int, ...], described: Attributes
@@ -215,7 +226,7 @@ class DEDICOM(SingleTensorModel):
             return [A, self.relations_, self.strengths_]
         if isinstance(self.init, str):
             return []
-        A = np.array(self.init, np.float64)
+        A = as_factor(self.init, described["_labels"][-1])
         if A.shape != needed or not np.isfinite(A).all():
             raise ValueError(
                 f"init must be finite loadings of shape {needed}, got shape {A.shape}."
@@ -250,50 +261,31 @@ class DEDICOM(SingleTensorModel):
             return cp_entries([A @ R, A], coords)
         return tucker_entries(mix(R, D), [None, A, A], coords)
 
-    def _fold_in(self, tensor: Tensor) -> tuple[Data, ndarray, float]:
-        """Return the data of new samples, their best weights, and the sum of squares explained."""
+    def _as_data(self, tensor: Tensor) -> Data:
         self._check_size(tensor.shape)
-        with single_threaded_blas():
-            data = local_data(tensor, self._count_threads())
-            A, R = self.loadings_.astype(np.float64), self.relations_.astype(np.float64)
-            peak = np.abs(R).max() or 1
-            R, ratio = R / peak, math.ldexp(1 / peak, data.exponent)
-            if tensor.ndim == 2:
-                rows, explained = fold_in_rows(data, A, R, bool(self.nonnegative))
-                return data, (rows * ratio).astype(data.dtype), explained
-            D, explained = fold_in_slices(
-                data, A, R, self.strengths_.astype(float), bool(self.nonnegative)
-            )
-            return data, (D * signs_of_sums(D) * math.sqrt(ratio)).astype(data.dtype), explained
+        return local_data(tensor, self._count_threads())
+
+    def _loadings(self, data: Data) -> ndarray:
+        return self._fold_in(data)[0].astype(data.dtype)
+
+    def _fold_in(self, data: Data) -> tuple[ndarray, float]:
+        """Return the best weights of new samples, and the sum of squares explained."""
+        A, R = self.loadings_.astype(np.float64), self.relations_.astype(np.float64)
+        peak = np.abs(R).max() or 1
+        R, ratio = R / peak, math.ldexp(1 / peak, data.exponent)
+        if len(self.factors_) == 2:
+            rows, explained = fold_in_rows(data, A, R, bool(self.nonnegative))
+            return rows * ratio, explained
+        fitted = self.strengths_.astype(float)
+        D, explained = fold_in_slices(data, A, R, fitted, bool(self.nonnegative))
+        return D * signs_of_sums(D) * math.sqrt(ratio), explained
 
 
-def label_table(X: Any) -> Any:
-    """Read a pandas table, such as a crosstab, as a matrix whose index and columns are labels."""
-    if not hasattr(X, "iloc") or X.ndim != 2:
-        return X
-    by_position = X.index.name is None and list(X.index) == list(range(len(X)))
-    if by_position and not set(X.columns) <= set(range(len(X))):
-        return from_dense(as_tensor(X), [X.columns if len(X) == X.shape[1] else None, X.columns])  # type: ignore[arg-type]
-    return from_dense(as_tensor(X), [X.index, X.columns])  # type: ignore[arg-type]
-
-
-def unite_entities(source: Source) -> Source:
-    """Give the last two modes the same labels."""
-    X, shape = source.local, source.shape
-    if len(shape) in (2, 3) and isinstance(X, SparseTensor):
-        *slices, senders, receivers = X.labels
-        if senders is not None and receivers is not None and not np.array_equal(senders, receivers):
-            if has_repeats(senders):
-                raise ValueError("An entity's label repeats in mode 0. Make the labels distinct.")
-            everyone = factorize(as_labels([*senders, *receivers]))[0]
-            X = relabel(X, [*slices, everyone, everyone])[0]
-            return replace(source, local=X, shape=X.shape)
-    if len(shape) not in (2, 3) or shape[-1] != shape[-2]:
-        raise ValueError(
-            "DEDICOM needs the shape (slices, entities, entities) or (entities, entities), got "
-            f"{shape}. Put the slices first, and give both entity modes labels or one length."
-        )
-    return source
+def _find_unobserved(data: Data) -> Masks:
+    """An entity's loadings are determined if it was observed in either role."""
+    masks, last = find_unobserved(data), len(data.partition.shape) - 1
+    never = masks.pop((last - 1,), False) & masks.pop((last,), False)
+    return masks | dict.fromkeys([(last - 1,), (last,)], never) if np.any(never) else masks
 
 
 def _describe(solver: DedicomSolver, gaps: Imputation | None, iterate: Iterate) -> Attributes:

@@ -36,13 +36,17 @@ def fold_in_slices(
     if data.observed is None:
         return D, -excess(Y, G, mix(R, D)).sum()
     missing = data.observed.values == 0
+    moving = np.flatnonzero(missing.any(axis=(1, 2)))
     for step in range(_MOST_FOLD_IN_STEPS):  # Fill the gaps from the model, and improve it.
-        filled, old = Y + A.T @ (A @ mix(R, D) @ A.T * missing) @ A, D
-        if step == 20:  # The signs are chosen again once the gaps are well filled.
-            D = solve_strengths(filled, G, R, fitted, nonnegative)
-        D = improve_strengths(filled, G, R, D, nonnegative)
-        if step >= 20 and np.abs(D - old).max() <= 1e-9 * np.abs(D).max():
+        if len(moving) == 0:
             break
+        new = old = D[moving]
+        filled = Y[moving] + A.T @ (A @ mix(R, old) @ A.T * missing[moving]) @ A
+        if step == 20:  # The signs are chosen again once the gaps are well filled.
+            new = solve_strengths(filled, G, R, fitted, nonnegative)
+        D[moving] = new = improve_strengths(filled, G, R, new, nonnegative)
+        if step >= 20:
+            moving = moving[np.abs(new - old).max(axis=1) > 1e-9 * np.abs(new).max(axis=1)]
     residuals = (A @ mix(R, D) @ A.T - data.block.values) * ~missing
     return D, data.sum_of_squares - float(np.vdot(residuals, residuals))
 

@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from .._labels import as_labels, find
 from ..tensor import SparseTensor
+from ..tensor._masks import has_mask
 
 _NUMBERS_AT_ONCE = 1 << 17
 
@@ -20,7 +21,9 @@ def find_cells(
     cells: Any, shape: Sequence[int], labels: Labels, names: Sequence[Hashable] | None
 ) -> ndarray:
     """Return the cells' positions, with one row for each mode."""
-    keys = range(len(shape)) if names is None else names
+    keys: Sequence[Hashable] = range(len(shape)) if names is None else names
+    if has_mask(cells):
+        raise ValueError("Some cells' indices are masked. Leave those cells out.")
     if isinstance(cells, SparseTensor):
         pairs = zip(cells.labels, labels, cells.coords, strict=False)
         columns = [
@@ -34,6 +37,7 @@ def find_cells(
         columns, labels = list(cells), [None] * len(shape)
     elif isinstance(cells, Mapping) or nw.dependencies.is_into_dataframe(cells):
         table = cells if isinstance(cells, Mapping) else nw.from_native(cells).to_dict()
+        keys = [m if key not in table and m in table else key for m, key in enumerate(keys)]
         if absent := [key for key in keys if key not in table]:
             raise ValueError(
                 f"The cells need a column for each of {list(keys)}; {absent} is not there."

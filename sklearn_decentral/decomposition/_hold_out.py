@@ -3,22 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from ..tensor import SparseTensor
-from ..tensor._convert import Tensor, as_dense, as_tensor, fold
+from ..tensor._convert import Tensor, fold
+from ..tensor._labelled import Labelled
 from ._base import Decomposition
 from ._cp import CPDecomposition
-from ._dedicom import DEDICOM, label_table, unite_entities
+from ._dedicom import DEDICOM
 from ._dedicom_als import mix
+from ._entities import unite_entities
 from ._parafac2 import PARAFAC2
 from ._slices import Slices
-from ._source import Source, check_listed_once
+from ._source import check_listed_once
 from ._tucker_error import expand
+from ._unobserved import is_unobserved
 
 _FEW_CELLS, _CELLS_AN_ENTRY = 200_000, 10
 
@@ -40,9 +42,13 @@ class HoldOut:
 
     def squared_errors(self, model: Decomposition) -> ndarray:
         """Return each hidden cell's, relative to their sum of squares. The zeros' is spread."""
-        norm = float(np.hypot.reduce(np.abs(self.values))) or 1.0
+        known = ~is_unobserved(model._unobserved, self.coords)  # The same for every candidate.
+        if not known.any():
+            raise ValueError("No hidden cell can be predicted: too few cells share their indices.")
+        coords, values = self.coords[:, known], self.values[known]
+        norm = float(np.hypot.reduce(np.abs(values))) or 1.0
         scale = 1 / norm if self.nonzeros is None else 1 / (norm * (1 - self.share))
-        errors = (self.values / norm - scale * model._entries(self.coords).astype(float)) ** 2
+        errors = (values / norm - scale * model._entries(coords).astype(float)) ** 2
         if self.nonzeros is None:
             return errors
         listed = np.sum((scale * model._entries(self.nonzeros).astype(float)) ** 2)
@@ -56,17 +62,15 @@ def hold_out(
     bounds, only_listed = None, getattr(estimator, "unlisted", "zero") == "missing"
     if isinstance(estimator, PARAFAC2):
         slices = Slices.read(X)
-        tensor, bounds = slices.stacked, slices.bounds
-        tensor = as_dense(tensor) if slices.framed_gaps else tensor
-    elif isinstance(estimator, DEDICOM):
-        tensor = as_tensor(label_table(X))
-        tensor = unite_entities(Source(tensor, tensor.shape)).local
-        tensor = as_dense(tensor) if hasattr(X, "iloc") else tensor
+        tensor, bounds, names = slices.stacked, slices.bounds, slices.names
     else:
-        tensor = as_tensor(X)
+        given = estimator._read(X, fitted=False)  # type: ignore[attr-defined]
         if only_listed:
-            check_listed_once(tensor)
-        tensor = fold(tensor, getattr(estimator, "sample_shape", None))
+            check_listed_once(given.tensor)
+        if isinstance(estimator, DEDICOM):
+            given = unite_entities(given, given.shape)
+        tensor = fold(given.tensor, getattr(estimator, "sample_shape", None))
+        names = given.names if tensor is given.tensor else None
 
     if isinstance(tensor, SparseTensor) and not only_listed and _is_compact(tensor):
         tensor = tensor.toarray()
@@ -84,9 +88,12 @@ def hold_out(
         kept = np.delete(tensor.coords, hidden, axis=1), np.delete(values, hidden)
         training, coords = SparseTensor(*kept, tensor.shape), tensor.coords[:, hidden]
         nonzeros = None if only_listed else _unstack(tensor.coords, bounds)
-    pieces = training if bounds is None else [training[a:b] for a, b in pairwise(bounds)]
+    # The cells keep their places, so labels are not needed, but parameters may name modes.
+    unlabelled = (None,) * training.ndim
     return HoldOut(
-        pieces,
+        Labelled(training, unlabelled, names)
+        if bounds is None
+        else Slices(training, bounds, (None, *unlabelled), names),
         _unstack(coords, bounds),
         values[hidden].astype(float),
         n_hidden / len(observed),

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_flag, check_integer, check_memory, check_option
 from .._estimator import Job
-from .._labels import has_repeats
+from .._labels import column_names, match
 from .._linalg import khatri_rao
 from .._threads import single_threaded_blas
 from ..backends import Backend
@@ -24,22 +24,24 @@ from ..distributed import (
     Team,
     agree_on_data,
     is_empty_shard,
-    keeps_shards,
-    stack_labels,
     unwrap,
 )
 from ..tensor import SparseTensor
-from ..tensor._convert import as_dense, contents, relabel
+from ..tensor._convert import contents, from_dense
+from ..tensor._masks import masked_as_nan
 from ._base import (
     Attributes,
     Decomposition,
     check_not_empty,
     check_targets,
+    describe_modes,
+    keeps_labels,
     share_explained,
     warn_of_unseen,
 )
+from ._batches import batch_samples
 from ._cp_als import AlternatingLeastSquares
-from ._cp_start import check_size, list_factors, random_start
+from ._cp_start import check_size, random_start, read_factors
 from ._data import Data
 from ._entries import cp_entries
 from ._imputation import Imputation
@@ -48,12 +50,13 @@ from ._loop import Iterate, State
 from ._parafac2_als import Parafac2Solver
 from ._plan import Plan
 from ._signs import likely_weights, signs_of_sums, typical_weights
-from ._slices import Slices
+from ._slices import Slices, pool_slices
+from ._unobserved import Masks, blank, find_unobserved, leave_out
 
 _POWER_SWEEPS = {"orthogonal": 5, "random": 0}
 
 
-@keeps_shards
+@keeps_labels
 class PARAFAC2(Decomposition):
     """PARAFAC2, for slices whose first dimension varies.
 
@@ -96,7 +99,7 @@ class PARAFAC2(Decomposition):
 
     weights_: ndarray
     projections_: list[ndarray]
-    _row_labels: ndarray | None = None  # If the slices were cut from one labelled tensor.
+    _heights: ndarray
 
     def __init__(
         self,
@@ -145,11 +148,11 @@ class PARAFAC2(Decomposition):
                 nonnegative = self._nonnegative_modes(len(shape) + 1, described["mode_names_"])
             self._open_checkpoint(job, X, identity, given)
             data = slices.as_data(team, job.n_threads)
-            data.require_observations()
             solver = Parafac2Solver(data, slices.bounds, nonnegative)
-            gaps = None if data.observed is None else Imputation(solver, solver.rebuild)
             own = slice(sum(counts[: team.rank]), sum(counts[: team.rank + 1]))
             described["_heights"] = team.concatenate(np.diff(slices.bounds).astype(np.int64))
+            described["_unobserved"] = _find_unobserved(data, described["_heights"])
+            gaps = None if data.observed is None else Imputation(solver, solver.rebuild)
             plan = Plan(
                 solver.sweep,
                 partial(self._start, solver, given, own, job),
@@ -170,9 +173,15 @@ class PARAFAC2(Decomposition):
         """Return each slice's weights, of shape (n_slices, n_components), with the rest fixed."""
         if is_empty_shard(X):
             return np.empty((0, len(self.weights_)), self.weights_.dtype)
+        slices = self._read_new_slices(X)[0]
+        batches, is_blank = batch_samples(slices.stacked, bounds=slices.bounds)
+        weights = np.empty((len(slices), len(self.weights_)), slices.stacked.dtype)
         with single_threaded_blas():
-            data, _, state = self._fold_in(self._read_new_slices(X)[0])
-        return data.unscale(state[0])
+            for which in batches:
+                data, _, state = self._fold_in(slices.take(which))
+                weights[which] = data.unscale(state[0])
+        weights[is_blank] = np.nan
+        return weights
 
     def reconstruct(self, X: Any) -> Any:
         """Return the model of each slice, as dense arrays whose shared modes are in fit's order."""
@@ -181,11 +190,11 @@ class PARAFAC2(Decomposition):
         slices = self._read_new_slices(X)[0]
         n_bytes = math.prod(slices.stacked.shape) * slices.stacked.dtype.itemsize
         check_memory(n_bytes, "The dense slices", "Rebuild fewer slices at once.")
+        by_slice: dict[int, ndarray] = {}
         with single_threaded_blas():
-            data, solver, state = self._fold_in(slices)
-            rows = data.unscale(_stacked_rows(solver, solver.projections(state), state))
-        left, right = unfold([rows, *state[2:]])
-        rebuilt = np.split((left @ right.T).reshape(slices.stacked.shape), slices.bounds[1:-1])
+            for which in batch_samples(slices.stacked, bounds=slices.bounds)[0]:
+                by_slice.update(zip(which, self._rebuild(slices.take(which)), strict=True))
+        rebuilt = [by_slice[k] for k in range(len(slices))]
         return Shard(rebuilt) if isinstance(X, Shard) else rebuilt
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -197,8 +206,7 @@ class PARAFAC2(Decomposition):
             data, solver, state = self._fold_in(aligned)
             factors = [_stacked_rows(solver, solver.projections(state), state), *state[2:]]
             explained = data.sum_of_squares - squared_distance(data, factors)
-            everything = as_dense(whole.stacked) if whole.framed_gaps else whole.stacked
-            return share_explained(explained, data, aligned.stacked, everything)
+            return share_explained(explained, data, aligned.stacked, whole.stacked)
 
     def to_tensorly(self) -> Any:
         """Return a copy as a ``Parafac2Tensor``, in which a slice's shared modes are flattened."""
@@ -237,19 +245,20 @@ class PARAFAC2(Decomposition):
             )
         return modes - {1}
 
-    def _cell_labels(self) -> tuple[ndarray | None, ...]:
-        return self.labels_[0], self._row_labels, *self.labels_[2:]
-
     def _shape(self) -> tuple[int, ...]:
         n_slices, _, *shared = super()._shape()
         return n_slices, max(map(len, self.projections_)), *shared
 
-    def _readable_factors(self) -> dict[int, ndarray]:
-        return {mode: factor for mode, factor in enumerate(self.factors_) if mode != 1}
+    def _modes_with_factors(self) -> list[int]:
+        return [0, *range(2, len(self.factors_))]
+
+    def _unobserved_in_samples(self) -> Masks:
+        """Number the modes as the stacked slices do."""
+        return {(m - 1,): mask for (m,), mask in super()._unobserved_in_samples().items()}
 
     def _entries(self, coords: ndarray) -> ndarray:
         padded = np.array([len(P) for P in self.projections_])
-        heights = getattr(self, "_heights", padded)[coords[0]]
+        heights = self._heights[coords[0]]
         if (outside := coords[1] >= heights).any():
             k, row = coords[:2, outside.argmax()]
             raise ValueError(f"Slice {k} has {heights[outside.argmax()]} rows, got row {row}.")
@@ -259,44 +268,44 @@ class PARAFAC2(Decomposition):
 
     def _read_training_slices(self, X: Any, y: Any, team: Team) -> tuple[Slices, Attributes, Any]:
         """Return this rank's slices, the attributes that describe all, and the contents of X."""
-        sharded = isinstance(X, Shard)
+        sharded, part = isinstance(X, Shard), [] if is_empty_shard(X) else unwrap(X)
         with team.together():
-            slices = Slices.read([] if is_empty_shard(X) else unwrap(X))
-            check_targets(y, slices.labels)
-        identity = [contents(slices.stacked), slices.bounds, slices.labels]
-        agree_on_data(team, identity, sharded)
-        labels, names = slices.labels, slices.mode_names
+            slices = Slices.read(part, self.mode_names_ if self._is_warm() else None)
+            check_targets(y, slices.labels[0])
+            identity = None if self.checkpoint is None else _identity(part, slices)
+        agree_on_data(team, [contents(slices.stacked), slices.bounds, slices.labels], sharded)
         if sharded and team.size > 1:
-            slices = slices.pool(team)
-            labels = stack_labels(team, labels, len(slices), "The slices' labels")
-            if labels is not None and has_repeats(labels):
-                team.refuse(
-                    ValueError("A slice is spread over several shards. Give it to one rank.")
-                )
-            names = next((tuple(n) for n in team.share(names and [*map(str, names)]) if n), None)
-        shared = getattr(slices.stacked, "labels", [None] * slices.stacked.ndim)[1:]
-        described = {
+            slices = pool_slices(part, slices, team)
+        described = describe_modes(slices.labels, slices.names)
+        described |= {
             "n_features_in_": math.prod(slices.stacked.shape[1:]),
-            "labels_": (labels, None, *shared),
-            "_row_labels": X.labels[1] if isinstance(X, SparseTensor) else None,
-            "mode_names_": names,
+            "labels_": (described["labels_"][0], None, *described["labels_"][2:]),
+            "_absent": 0 if isinstance(slices.stacked, SparseTensor) else math.nan,
         }
         return slices if sharded else slices.take_share(team), described, identity
 
     def _read_new_slices(self, X: Any) -> tuple[Slices, Slices]:
         """Return new slices aligned with the fitted modes, and as they were before that."""
         check_is_fitted(self)
-        aligned = slices = Slices.read(unwrap(X))
+        slices = Slices.read(unwrap(X), self.mode_names_, self._absent)
         check_not_empty((len(slices),))
-        n_unseen, fitted = 0, tuple(len(factor) for factor in self.factors_[2:])
-        if isinstance(slices.stacked, SparseTensor) and slices.stacked.ndim == 1 + len(fitted):
-            self._check_mode_names(slices.mode_names)
-            stacked, n_unseen = relabel(slices.stacked, (None, *self.labels_[2:]))
-            aligned = replace(slices, stacked=stacked)
-        if (shape := aligned.stacked.shape[1:]) != fitted:
+        rows, n_unseen, fitted = slices.rows, 0, tuple(map(len, self.factors_[2:]))
+        if rows.tensor.ndim == 1 + len(fitted):
+            rows, n_unseen = rows.align((None, *self._labels[2:]), self._absent)
+        if (shape := rows.shape[1:]) != fitted:
             raise ValueError(f"The slices' rows have shape {shape}, but those in fit had {fitted}.")
         warn_of_unseen(n_unseen)
-        return aligned, slices
+        stacked = leave_out(self._unobserved_in_samples(), rows.tensor)
+        return replace(slices, stacked=stacked), slices
+
+    def _rebuild(self, slices: Slices) -> list[ndarray]:
+        data, solver, state = self._fold_in(slices)
+        rows = data.unscale(_stacked_rows(solver, solver.projections(state), state))
+        if data.observed is not None:  # Each row has free parameters of its own.
+            rows[~data.observed.values.any(axis=tuple(range(1, slices.stacked.ndim)))] = np.nan
+        left, right = unfold([rows, *state[2:]])
+        cells = (left @ right.T).reshape(slices.stacked.shape)
+        return np.split(blank(self._unobserved_in_samples(), cells), slices.bounds[1:-1])
 
     def _given_factors(
         self, warm: bool, shape: tuple[int, ...], described: Attributes
@@ -304,18 +313,23 @@ class PARAFAC2(Decomposition):
         shapes = [(length, shape[1]) for length in shape]
         if warm:
             first = self.factors_[0] * (self.weights_ / (self.weights_[0] or 1))
-            if first.shape != shapes[0]:  # Other slices start from the typical weights.
-                first = np.tile(typical_weights(first), (shape[0], 1))
+            typical = typical_weights(first)  # For slices that the last fit did not have.
+            if (rows := match(described["_labels"][0], among=self._labels[0])) is not None:
+                first = np.where(rows[:, None] >= 0, first[rows], typical)
+            elif first.shape != shapes[0]:
+                first = np.tile(typical, (shape[0], 1))
             return [first, *self._warm_factors(1, shapes[1:], described)]
         if isinstance(self.init, str):
             return None
-        factors = [np.array(factor, np.float64) for factor in list_factors(self.init)]
-        if [f.shape for f in factors] != shapes or not all(np.isfinite(f).all() for f in factors):
-            raise ValueError(f"init must hold finite arrays like factors_, of shapes {shapes}.")
+        factors = read_factors(self.init, described["labels_"], first=0)
+        if [np.shape(f) for f in factors] != shapes:
+            raise ValueError(f"init must hold arrays like factors_, of shapes {shapes}.")
         weights: Any = (
             self.init[0] if isinstance(self.init, tuple) else getattr(self.init, "weights", None)
         )
-        factors[0] *= weights if np.ndim(weights) == 1 else 1
+        factors[0] *= masked_as_nan(weights) if np.ndim(weights) == 1 else 1
+        if not all(np.isfinite(factor).all() for factor in factors):
+            raise ValueError("init holds NaN, infinity or masked values. Give finite factors.")
         return [factor / (np.abs(factor).max() or 1) for factor in factors]
 
     def _start(
@@ -348,6 +362,27 @@ class PARAFAC2(Decomposition):
             solver.fill_in(guesses, H, shared)
         C = solver.solve_slices(guesses, H, shared)
         return data, solver, [C * signs_of_sums(C), H, *shared]
+
+
+def _identity(X: Any, slices: Slices) -> list[Any]:
+    """Return what names a checkpoint. Its form is fixed by the checkpoints that exist."""
+    stacked = slices.stacked
+    are_tables = not isinstance(X, Slices) and isinstance(slices.labels[-1], ndarray)
+    if isinstance(stacked, ndarray) and are_tables and column_names(next(iter(X))):
+        stacked = from_dense(stacked, [None, slices.labels[2]])
+    return [contents(stacked), slices.bounds, X.labels[0] if isinstance(X, SparseTensor) else None]
+
+
+def _find_unobserved(data: Data, heights: ndarray) -> Masks:
+    """Restate the stacked tensor's unobserved indices by slice, row and shared mode."""
+    masks = {(mode + 1,): mask for (mode,), mask in find_unobserved(data).items()}
+    if (stacked := masks.pop((1,), None)) is not None:
+        exists = np.arange(heights.max()) < heights[:, None]
+        masks[0, 1] = rows = np.zeros(exists.shape, bool)
+        rows[exists] = stacked
+        if (slices := (rows.sum(axis=1) == heights) & (heights > 0)).any():
+            masks[(0,)] = slices
+    return masks
 
 
 def _stacked_rows(

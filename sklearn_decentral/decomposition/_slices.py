@@ -1,5 +1,6 @@
 """PARAFAC2's input: slices of varying height, stacked along their first mode into one tensor."""
 
+import math
 from collections.abc import Iterator, ValuesView
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,14 +9,16 @@ import numpy as np
 from numpy import ndarray
 
 from .._checks import check_memory
-from .._labels import as_labels, column_names
+from .._labels import Labels, Names, definite, has_repeats, mode_order, row_labels, same_labels
 from ..distributed import Partition, Team
+from ..distributed._unite import decode_labels, encode_labels
 from ..tensor import SparseTensor
 from ..tensor._convert import Tensor, as_tensor
 from ..tensor._dense_block import DenseBlock
+from ..tensor._labelled import Labelled, align_pieces
 from ..tensor._sparse_block import SparseBlock
 from ._data import Data, scale_block
-from ._source import pool_shards
+from ._source import encode_names, pool_labels, pool_shards
 
 _BYTES_A_ROW = 100
 
@@ -26,21 +29,24 @@ class Slices:
 
     stacked: Tensor
     bounds: ndarray
-    labels: ndarray | None = None  # Of the slices.
-    mode_names: tuple[Any, ...] | None = None
-    framed_gaps: bool = False  # Whether ``stacked`` is sparse only to carry labels, and has NaN.
+    labels: tuple[Labels, ...]  # Of the slices, of their rows if all have the same, and the rest.
+    names: Names = None
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
     @classmethod
-    def read(cls, X: Any) -> Self:
-        """Stack a list of slices, or cut a tensor along its first mode."""
-        if isinstance(X, list | tuple) or getattr(X, "dtype", None) == np.dtype(object):
-            return cls._from_list(list(X))
+    def read(cls, X: Any, names: Names = None, absent: float = math.nan) -> Self:
+        """Stack a list of slices, or cut a tensor along its first mode; see ``Labelled.read``."""
+        if isinstance(X, cls):
+            return X
+        is_list = isinstance(X, list | tuple) or getattr(X, "dtype", None) == np.dtype(object)
+        if is_list and not hasattr(X, "dims"):
+            return cls._from_list(X, names, absent)
         if isinstance(X, dict | Iterator | ValuesView):
             raise TypeError(f"X must be a list of slices, got {type(X).__name__}.")
-        X = as_tensor(X)
+        given = Labelled.read(X, names)
+        X = given.tensor
         if X.ndim < 3:
             raise ValueError(
                 f"X must be a list of slices, or have at least 3 modes; got shape {X.shape}."
@@ -53,36 +59,22 @@ class Slices:
         )
         bounds, shape = height * np.arange(n_slices + 1), (n_slices * height, *others)
         if isinstance(X, ndarray):
-            return cls(X.reshape(shape), bounds)
+            return cls(X.reshape(shape), bounds, given.labels, given.names)
         coords = np.vstack([X.coords[0].astype(np.int64) * height + X.coords[1], X.coords[2:]])
-        return cls(
-            SparseTensor(coords, X.values, shape, [None, *X.labels[2:]]),
-            bounds,
-            X.labels[0],
-            X.mode_names,
-        )
+        stacked = SparseTensor(coords, X.values, shape, [None, *X.labels[2:]])
+        return cls(stacked, bounds, given.labels, given.names)
 
     @classmethod
-    def _from_list(cls, given: list[Any]) -> Self:
-        if not given:
-            return cls(np.empty((0, 0)), np.zeros(1, int))
-        slices = [
-            s if type(s) is ndarray and s.ndim > 1 and s.dtype.kind == "f" else as_tensor(s)
-            for s in given
-        ]
-        labels = [_shared_labels(*pair) for pair in zip(given, slices, strict=True)]
-        for k, piece in enumerate(slices):
-            if piece.shape[1:] != slices[0].shape[1:] or not all(
-                map(np.array_equal, labels[k], labels[0])
-            ):
-                raise ValueError(
-                    f"Slices may differ only in height, but slice {k} (shape {piece.shape}) "
-                    f"has other lengths or labels than slice 0 (shape {slices[0].shape})."
-                )
+    def _from_list(cls, given: Any, names: Names, absent: float) -> Self:
+        if not len(given):
+            return cls(np.empty((0, 0)), np.zeros(1, int), (None,) * 3)
+        pieces = [Labelled.of(s if _is_float_array(s) else as_tensor(s), s) for s in given]
+        slices, labels, names = align_pieces(given, pieces, 1, names, absent)
         bounds = np.cumsum([0, *map(len, slices)])
         dtype = np.float32 if all(piece.dtype == np.float32 for piece in slices) else np.float64
-        if all(isinstance(piece, ndarray) for piece in slices) and labels[0][0] is None:
-            return cls(np.ascontiguousarray(np.concatenate(slices, dtype=dtype)), bounds)
+        if all(isinstance(piece, ndarray) for piece in slices):
+            stacked = np.ascontiguousarray(np.concatenate(slices, dtype=dtype))
+            return cls(stacked, bounds, labels, names)
         entries = [
             (np.nonzero(s), s[s != 0]) if isinstance(s, ndarray) else (s.coords, s.values)
             for s in slices
@@ -91,9 +83,26 @@ class Slices:
         coords[0] += np.repeat(bounds[:-1], [len(values) for _, values in entries])
         values = np.concatenate([values for _, values in entries], dtype=dtype)
         shape = (bounds[-1], *slices[0].shape[1:])
-        gaps = all(isinstance(piece, ndarray) for piece in slices) and bool(np.isnan(values).any())
-        return cls(
-            SparseTensor(coords, values, shape, [None, *labels[0]]), bounds, framed_gaps=gaps
+        shared = [None, *map(definite, labels[2:])]
+        return cls(SparseTensor(coords, values, shape, shared), bounds, labels, names)
+
+    @property
+    def rows(self) -> Labelled:
+        """The stacked tensor, with the shared modes' labels."""
+        return Labelled(self.stacked, (None, *self.labels[2:]))
+
+    def with_rows(self, rows: Labelled) -> Self:
+        """Replace the stacked tensor, and the shared modes' labels."""
+        return replace(self, stacked=rows.tensor, labels=(*self.labels[:2], *rows.labels[1:]))
+
+    def take(self, which: ndarray) -> Self:
+        """Select slices, given in ascending order."""
+        if len(which) == len(self):
+            return self
+        heights = np.diff(self.bounds)
+        rows = np.isin(np.arange(len(self)), which).repeat(heights)
+        return replace(
+            self, stacked=self.stacked[rows], bounds=np.append(0, heights[which].cumsum())
         )
 
     def take_share(self, team: Team) -> Self:
@@ -113,15 +122,15 @@ class Slices:
         n_rows = int(self.bounds[-1])
         if isinstance(X, SparseTensor):
             X = SparseTensor(X.coords, X.values, (n_rows, *X.shape[1:]), X.labels)
-        elif len(X) != n_rows:  # Rows of zeros, among dense shards.
+            return self.with_rows(Labelled.read(X))
+        if len(X) != n_rows:  # Rows of zeros, among dense shards.
             X = np.zeros((n_rows, *X.shape[1:]), X.dtype)
-        return replace(self, stacked=X)
+        labels = (*self.labels, *[None] * X.ndim)[: X.ndim + 1]  # An empty shard had no order.
+        return replace(self, stacked=X, labels=labels)
 
     def as_data(self, team: Team, n_threads: int) -> Data:
         """Prepare the stacked tensor, of which each rank has its own rows."""
         X, heights = self.stacked, team.share(len(self.stacked))
-        if isinstance(X, SparseTensor) and team.any(self.framed_gaps):
-            X = X.toarray()
         start = sum(heights[: team.rank])
         partition = Partition(team, (sum(heights), *X.shape[1:]), 0, slice(start, start + len(X)))
         if isinstance(X, ndarray):
@@ -129,8 +138,26 @@ class Slices:
         return scale_block(SparseBlock(X, slice(0, max(X.shape)), n_threads), partition, n_threads)
 
 
-def _shared_labels(given: Any, piece: Tensor) -> list[Any]:
-    if isinstance(piece, SparseTensor):
-        return list(piece.labels[1:])
-    names = None if given is piece else column_names(given)
-    return [None] * (piece.ndim - 1) if names is None else [as_labels(names)]
+def _is_float_array(X: Any) -> bool:
+    return type(X) is ndarray and X.ndim > 1 and X.dtype.kind == "f"
+
+
+def pool_slices(X: Any, slices: Slices, team: Team) -> Slices:
+    """Restate the slices read from a shard X in all shards' modes, and label all ranks' slices."""
+    own = [encode_names(slices.names), any(labels is not None for labels in slices.labels)]
+    shards = team.share(own)
+    names = next((tuple(theirs) for theirs, _ in shards if theirs), None)
+    if any(mode_order(theirs, names) for theirs, _ in shards):
+        with team.together():
+            slices = Slices.read(X, names) if len(slices) else slices
+    if not any(has_labels for _, has_labels in shards):
+        return replace(slices.pool(team), names=names)
+    slices = slices.with_rows(pool_labels(slices.rows, team, math.nan, {})[0]).pool(team)
+    messages = team.share([*map(encode_labels, slices.labels[:2])] if len(slices) else None)
+    parts = [[decode_labels(m[mode]) for m in messages if m] for mode in (0, 1)]
+    labels = row_labels(parts[0])
+    if labels is not None and isinstance(slices.stacked, SparseTensor) and has_repeats(labels):
+        team.refuse(ValueError("A slice is spread over several shards. Give it to one rank."))
+    rows = next(iter(parts[1]), None)
+    rows = rows if all(same_labels(rows, theirs) for theirs in parts[1]) else None
+    return replace(slices, labels=(labels, rows, *slices.labels[2:]), names=names)

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._labels import has_repeats
+from .._labels import Labels, Names, common_labels, has_repeats, mode_order, row_labels, same_labels
 from .._threads import split_evenly
 from ..distributed import Partition, Team, unite_labels
+from ..distributed._unite import decode_labels, encode_labels
 from ..tensor import SparseTensor
 from ..tensor._block import Block
 from ..tensor._convert import Tensor, relabel
 from ..tensor._dense_block import DenseBlock
+from ..tensor._labelled import Labelled
 from ..tensor._layout import order_modes, split_rows
 from ..tensor._sparse_block import SparseBlock
 from ._data import Data, scale_block
@@ -68,6 +70,63 @@ def local_data(X: Tensor, n_threads: int, only_listed: bool = False) -> Data:
     return Source(X, X.shape).split(Team(), n_threads, only_listed)
 
 
+def encode_names(names: Names) -> list[int | str] | None:
+    """Describe mode names in JSON."""
+    return None if names is None else [n if isinstance(n, int) else str(n) for n in names]
+
+
+def pool_labels(
+    X: Labelled, team: Team, absent: float, form: dict[str, Any]
+) -> tuple[Labelled, dict[str, Any]]:
+    """Align dense shards on their common labels. Mode 0 gets the labels of all ranks' samples.
+
+    ``form`` must be the same on all ranks that have samples, and is returned to the others too.
+    """
+    is_dense = isinstance(X.tensor, np.ndarray)
+    own = {
+        "form": {"storage": "dense" if is_dense else "sparse", "order": X.tensor.ndim} | form,
+        "labels": [encode_labels(labels) for labels in X.labels] if is_dense else [],
+        "names": encode_names(X.names) if is_dense else None,
+    }
+    shards = team.share(own if all(X.shape) else None)
+    if not (filled := {rank: shard for rank, shard in enumerate(shards) if shard}):
+        return X, form
+    team.require_same("shards", {rank: shard["form"] for rank, shard in filled.items()})
+    form = filled[min(filled)]["form"]
+    names = next((tuple(shard["names"]) for shard in filled.values() if shard["names"]), None)
+    if not names and all(n is None for shard in filled.values() for n in shard["labels"]):
+        return X, form
+    by_rank = {
+        rank: [
+            decode_labels(shard["labels"][mode])
+            for mode in mode_order(shard["names"], names) or range(form["order"])
+        ]
+        for rank, shard in filled.items()
+    }
+    samples, *shared = map(list, zip(*by_rank.values(), strict=True))
+    with team.together():
+        labels = [row_labels(samples), *map(common_labels, shared)]
+        if absent and _are_cut_across(labels, shared):
+            raise ValueError("A sample is spread over several dense shards. Give it to one rank.")
+        if team.rank not in filled:
+            return Labelled(np.empty((0, 0)), tuple(labels), names), form
+        X, sent = X.transpose(names), by_rank[team.rank]
+        aligned = Labelled(X.tensor, tuple(sent)).align([None, *labels[1:]], absent)[0]
+    # Labels that came through unchanged keep their own type.
+    triples = zip(X.labels[1:], sent[1:], labels[1:], strict=True)
+    labels[1:] = (ours if same_labels(as_sent, new) else new for ours, as_sent, new in triples)
+    return Labelled(aligned.tensor, tuple(labels), names), form
+
+
+def _are_cut_across(labels: list[Labels], shared: list[list[Labels]]) -> bool:
+    """Tell whether samples repeat, while some shard lacks labels of another mode."""
+    pairs = zip(labels[1:], shared, strict=True)
+    lacks = any(
+        np.size(own) < np.size(all_) for all_, parts in pairs for own in parts if own is not None
+    )
+    return lacks and labels[0] is not None and has_repeats(np.asarray(labels[0]))
+
+
 def pool_shards(X: Tensor, team: Team, states_whole_shape: bool) -> Source:
     """Agree on the whole tensor's shape, labels and precision, and restate the shard in them."""
     # What must be the same on every rank that has data.
@@ -77,9 +136,7 @@ def pool_shards(X: Tensor, team: Team, states_whole_shape: bool) -> Source:
     else:
         form["order"] = X.ndim
         form["labelled modes"] = [m for m, labels in enumerate(X.labels) if labels is not None]
-        form["mode names"] = X.mode_names and [
-            n if isinstance(n, int) else str(n) for n in X.mode_names
-        ]
+        form["mode names"] = encode_names(X.mode_names)
         form["shape of the whole tensor"] = X.shape if states_whole_shape else None
     n_entries = X.size if isinstance(X, np.ndarray) else X.nnz
     shards = team.share({"form": form, "shape": X.shape, "dtype": X.dtype.name, "size": n_entries})

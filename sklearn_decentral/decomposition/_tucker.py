@@ -18,9 +18,10 @@ from .._checks import check_integer, check_memory, check_option, check_real
 from .._estimator import Job
 from .._threads import single_threaded_blas
 from ..backends import Backend
-from ..distributed import is_empty_shard, keeps_shards
+from ..distributed import is_empty_shard
 from ..tensor._convert import Tensor, contents
-from ._base import Attributes, share_explained
+from ._base import Attributes, keeps_labels, share_explained
+from ._cp_start import read_factors
 from ._data import Data
 from ._entries import tucker_entries
 from ._hooi import Factors, OrthogonalIteration, Ranks, check_size, sum_of_squares, unfold
@@ -41,11 +42,12 @@ from ._tucker_start import (
     start_for_error,
     with_spares,
 )
+from ._unobserved import find_unobserved
 
 _STARTS = {"hosvd": hosvd_start, "random": random_start}
 
 
-@keeps_shards
+@keeps_labels
 class TuckerDecomposition(SingleTensorModel):
     """Tucker decomposition, by higher-order orthogonal iteration.
 
@@ -137,7 +139,8 @@ class TuckerDecomposition(SingleTensorModel):
                 given = self._given_factors(warm, source.shape, ranks, described, nonnegative)
             self._open_checkpoint(job, X, contents(source.local), given)
             data = source.split(team, job.n_threads)
-            data.require_observations()
+            whole = [mode for mode, rank in enumerate(ranks) if rank is None]
+            described["_unobserved"] = find_unobserved(data, joint=whole)
             solver = (
                 NonnegativeTucker(data, nonnegative) if nonnegative else OrthogonalIteration(data)
             )
@@ -177,8 +180,7 @@ class TuckerDecomposition(SingleTensorModel):
         """
         if is_empty_shard(X):
             return np.empty((0, self._n_features_out), self.core_.dtype)
-        data, loadings, _ = self._fold_in(self._read_new_data(X)[0])
-        return np.ldexp(loadings, data.exponent)
+        return self._transform(X)
 
     def inverse_transform(self, X: Any) -> Any:
         """Rebuild dense samples from the result of ``transform``."""
@@ -194,8 +196,9 @@ class TuckerDecomposition(SingleTensorModel):
         if is_empty_shard(X):
             return math.nan
         aligned, whole = self._read_new_data(X)
-        data, _, explained = self._fold_in(aligned)
-        return share_explained(explained, data, aligned, whole)
+        with single_threaded_blas():
+            data = self._as_data(aligned)
+            return share_explained(self._fold_in(data)[1], data, aligned, whole)
 
     def to_tensorly(self) -> Any:
         """Return a copy of the model as a ``tensorly.tucker_tensor.TuckerTensor``."""
@@ -278,11 +281,10 @@ class TuckerDecomposition(SingleTensorModel):
             return check_factors(
                 [None, *self._warm_factors(1, shapes, described)], shape, ranks, nonnegative
             )
-        return (
-            None
-            if isinstance(self.init, str)
-            else check_factors(self.init, shape, ranks, nonnegative)
-        )
+        if isinstance(self.init, str):
+            return None
+        factors = read_factors(self.init, described["_labels"])
+        return check_factors(factors, shape, ranks, nonnegative)
 
     def _shared_factors(self, dtype: np.dtype) -> Factors:
         return [
@@ -312,35 +314,46 @@ class TuckerDecomposition(SingleTensorModel):
         grams = [f if f is None else f.T @ f for f in self._shared_factors(np.dtype(float))]
         return expand(cores.reshape(-1, *self.core_.shape[1:]), grams).reshape(cores.shape)
 
-    def _fold_in(self, tensor: Tensor) -> tuple[Data, ndarray, float]:
-        """Return the data of new samples, their loadings, and the sum of squares explained."""
-        size = math.prod(self.core_.shape[1:])
-        n_bytes = 2 * len(tensor) * size * tensor.dtype.itemsize
+    def _as_data(self, tensor: Tensor) -> Data:
+        n_bytes = 2 * len(tensor) * math.prod(self.core_.shape[1:]) * tensor.dtype.itemsize
         check_memory(n_bytes, f"The cores of {len(tensor)} samples", "Transform fewer at once.")
-        with single_threaded_blas():
-            data, slices = local_data(tensor, self._count_threads()), self._unit_slices()
-            product = unfold(data.block.project(self._shared_factors(data.dtype)), 0)
-            if slices is not None:
-                product = product @ slices.T.astype(data.dtype)
-            modes = self._nonnegative_modes(tensor.ndim, self.mode_names_)
-            if not modes and data.observed is None:
-                return data, product, sum_of_squares(product)
-            whole = slices is None
-            n_bytes = (
-                24 * product.shape[1] * (size if data.observed is None else self.n_features_in_)
-            )
-            check_memory(n_bytes, "The samples' basis", "Lower n_components.")
-            slices = np.eye(size) if slices is None else slices
-            nonnegative = (
-                bool(modes) and modes >= self._readable_factors().keys() if whole else 0 in modes
-            )
-            if data.observed is None:
-                gram = pack(slices @ self._times_grams(slices).T)
-                return data, *solve_rows(gram, product, nonnegative, data.n_threads)
-            cores = slices.reshape(-1, *self.core_.shape[1:])
-            basis = unfold(expand(cores, self._shared_factors(cores.dtype)), 0)
-            observed = unfold(data.observed.values, 0)
-            return data, *solve_observed(basis, observed, product, nonnegative, data.n_threads)
+        return local_data(tensor, self._count_threads())
+
+    def _loadings(self, data: Data) -> ndarray:
+        loadings, reduced = (
+            np.ldexp(self._fold_in(data)[0], data.exponent),
+            self._modes_with_factors(),
+        )
+        if data.observed is None or 0 in reduced:
+            return loadings
+        # Along whole modes, a sample's core has parts that only their own cells determine.
+        seen = data.observed.values.any(axis=tuple(reduced), keepdims=True)
+        cores = loadings.reshape(len(loadings), *self.core_.shape[1:])
+        return np.where(seen, cores, np.nan).reshape(loadings.shape)
+
+    def _fold_in(self, data: Data) -> tuple[ndarray, float]:
+        """Return the loadings of new samples, and the sum of squares explained."""
+        size, slices = math.prod(self.core_.shape[1:]), self._unit_slices()
+        product = unfold(data.block.project(self._shared_factors(data.dtype)), 0)
+        if slices is not None:
+            product = product @ slices.T.astype(data.dtype)
+        modes = self._nonnegative_modes(len(self.factors_), self.mode_names_)
+        if not modes and data.observed is None:
+            return product, sum_of_squares(product)
+        whole = slices is None
+        n_bytes = 24 * product.shape[1] * (size if data.observed is None else self.n_features_in_)
+        check_memory(n_bytes, "The samples' basis", "Lower n_components.")
+        slices = np.eye(size) if slices is None else slices
+        nonnegative = (
+            bool(modes) and modes.issuperset(self._modes_with_factors()) if whole else 0 in modes
+        )
+        if data.observed is None:
+            gram = pack(slices @ self._times_grams(slices).T)
+            return solve_rows(gram, product, nonnegative, data.n_threads)
+        cores = slices.reshape(-1, *self.core_.shape[1:])
+        basis = unfold(expand(cores, self._shared_factors(cores.dtype)), 0)
+        observed = unfold(data.observed.values, 0)
+        return solve_observed(basis, observed, product, nonnegative, data.n_threads)
 
 
 def _describe(

@@ -6,7 +6,7 @@ from ._nodes import Nodes, mean_in_order
 from ._partition import Partition
 from ._shard import Shard, is_empty_shard, keeps_shards, unwrap
 from ._team import Team
-from ._unite import stack_labels, unite_labels
+from ._unite import unite_labels
 
 __all__ = [
     "Checkpoint",
@@ -22,7 +22,6 @@ __all__ = [
     "keeps_shards",
     "mean_in_order",
     "model_parameters",
-    "stack_labels",
     "unite_labels",
     "unwrap",
 ]

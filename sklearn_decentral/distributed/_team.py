@@ -28,7 +28,7 @@ class Team:
     def assemble(cls, backend: Backend) -> Iterator[Self]:
         """Hold the backend for one fit."""
         check_real("timeout", backend.timeout, positive=True)
-        if not isinstance(backend, SerialBackend) and detect_launch().size > 1 and _in_pool():
+        if not isinstance(backend, SerialBackend) and _in_pool() and detect_launch().may_have_peers:
             raise BackendError(
                 "A distributed fit cannot start inside a joblib worker: the ranks' workers would "
                 "not find each other. Use n_jobs=1 in the search, or backend='serial'."

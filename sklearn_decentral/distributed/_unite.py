@@ -1,10 +1,11 @@
 """One list of labels from each rank's own."""
 
+import datetime
 from typing import Any
 
 import numpy as np
 
-from .._labels import as_labels, factorize
+from .._labels import Labels, same_labels, sorted_union
 from ._team import Team
 
 _KINDS = {"M": "dates", "m": "durations"}
@@ -15,50 +16,83 @@ def unite_labels(team: Team, labels: np.ndarray, what: str) -> np.ndarray:
     if team.size == 1:
         return labels
     parts = _share(team, labels, what)
-    if not parts:
-        return labels
-    if all(np.array_equal(part, parts[0]) for part in parts):
-        return parts[0]
-    return as_labels(factorize(_join(parts))[0])
+    if all(same_labels(part, parts[0]) for part in parts):
+        return parts[0] if parts else labels
+    if len(kinds := sorted(set(map(_kind, parts)))) > 1:
+        problem = f"{what} are {kinds[0]} on one rank and {kinds[1]} on another."
+        team.refuse(TypeError(f"{problem} Give them one type on all ranks."))
+    try:
+        return sorted_union(parts)
+    except TypeError as error:
+        team.refuse(error)
 
 
-def stack_labels(
-    team: Team, labels: np.ndarray | None, n_rows: int, what: str
-) -> np.ndarray | None:
-    """Return the labels of all ranks' rows in rank order, or None if some rows have none."""
-    if team.any(labels is None and n_rows > 0):
-        return None
-    parts = _share(team, np.empty(0) if labels is None else labels, what)
-    return as_labels(_join(parts)) if parts else None
+def _kind(labels: np.ndarray) -> str:
+    if labels.dtype == object and not isinstance(labels[0], int | float):
+        return "strings" if isinstance(labels[0], str) else f"{type(labels[0]).__name__}s"
+    return _KINDS.get(labels.dtype.kind, "numbers")
 
 
 def _share(team: Team, labels: np.ndarray, what: str) -> list[np.ndarray]:
     """Return the labels of each rank that has any."""
     with team.together():
-        message = _encode(labels, what)
-    parts = [np.array(values, dtype) for dtype, values in team.share(message) if values]
-    kinds = sorted(
-        {"strings" if isinstance(p[0], str) else _KINDS.get(p.dtype.kind, "numbers") for p in parts}
-    )
-    if len(kinds) > 1:
-        problem = f"{what} are {kinds[0]} on one rank and {kinds[1]} on another."
-        team.refuse(TypeError(f"{problem} Give them one type on all ranks."))
-    return parts
+        message = encode_labels(labels, what)
+    return [np.asarray(decode_labels(part)) for part in team.share(message) if part[1]]
 
 
-def _join(parts: list[np.ndarray]) -> np.ndarray:
-    if {"i", "u"} <= {part.dtype.kind for part in parts}:  # NumPy would join them as floats.
-        parts = [part.astype(object) for part in parts]
-    return np.concatenate(parts)
-
-
-def _encode(labels: np.ndarray, what: str) -> tuple[str, list[Any]]:
+def encode_labels(labels: Labels, what: str | None = None) -> Any:
+    """Describe labels in JSON. Those of other types go as text, unless ``what`` names them."""
+    if not isinstance(labels, np.ndarray):
+        return labels if labels is None else len(labels)
     values = (labels.astype(np.int64) if labels.dtype.kind in "mM" else labels).tolist()
-    plain = str if values and isinstance(values[0], str) else int | float
-    for value in values:
-        if not isinstance(value, plain):
-            raise TypeError(
-                f"{what} must be all strings, all numbers or all dates to be united over ranks, "
-                f"got {value!r}. Convert them, for example with astype(str)."
-            )
-    return labels.dtype.str, values
+    if labels.dtype.kind not in "biufmM":
+        levels = (labels.dtype.metadata or {}).get("levels")
+        return "O", [_encode(label, what) for label in values], _encode(levels, None)
+    return labels.dtype.str, values, None
+
+
+def decode_labels(message: Any) -> Labels:
+    """Undo ``encode_labels``."""
+    if message is None or isinstance(message, int):
+        return message if message is None else range(message)
+    dtype, values, levels = message
+    if dtype != "O":
+        return np.array(values, dtype)
+    metadata = {"metadata": {"levels": _decode(levels)}} if levels else {}
+    return np.fromiter(map(_decode, values), np.dtype(object, **metadata))  # type: ignore[call-overload]
+
+
+def _encode(label: Any, what: str | None) -> Any:
+    if isinstance(label, str | int | float | None):
+        return label
+    if isinstance(label, np.number | np.bool_):
+        return label.item()
+    if isinstance(label, tuple | list):
+        return ["tuple", *(_encode(part, what) for part in label)]
+    kind = type(label).__name__
+    if kind in ("date", "datetime", "time", "Timestamp", "Timedelta"):
+        return [kind, label.isoformat()]
+    if kind == "Period":
+        return [kind, str(label.start_time), label.freqstr]
+    if kind == "Interval":
+        return [kind, _encode(label.left, what), _encode(label.right, what), label.closed]
+    if what is None:
+        return str(label)
+    raise TypeError(
+        f"{what} must be strings, numbers, dates or tuples of them to be united over ranks, "
+        f"got {label!r}. Convert them, for example with astype(str)."
+    )
+
+
+def _decode(message: Any) -> Any:
+    if not isinstance(message, list):
+        return message
+    kind, *parts = map(_decode, message)
+    if kind == "tuple":
+        return tuple(parts)
+    if kind in ("date", "datetime", "time"):
+        return getattr(datetime, kind).fromisoformat(*parts)
+    import pandas as pd
+
+    makers = pd.Timestamp, pd.Timedelta, pd.Period, pd.Interval
+    return {maker.__name__: maker for maker in makers}[kind](*parts)

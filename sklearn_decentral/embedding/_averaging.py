@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy import ndarray
 
+from .._checks import check_memory
 from .._simd import kernel, read_only
 from ._tokenize import END
 
@@ -13,8 +14,12 @@ def average_vectors(blocks: Iterable[ndarray], vectors: ndarray) -> ndarray:
     """Return a row for each document, zeros if it has no known word."""
     means = [np.empty((0, vectors.shape[1]), np.float32)]
     total, n_known = np.zeros(vectors.shape[1]), 0  # Of the document that is still open.
+    n_documents = 0
     for rows in blocks:
-        means.append(np.empty((np.count_nonzero(rows == END), vectors.shape[1]), np.float32))
+        n_documents += (n_ended := int(np.count_nonzero(rows == END)))
+        needed = 2 * n_documents * vectors[0].nbytes  # Joining the parts copies them.
+        check_memory(needed, f"Vectors for {n_documents:,} documents", "Transform fewer at once.")
+        means.append(np.empty((n_ended, vectors.shape[1]), np.float32))
         n_known = _average(rows, read_only(vectors), total, n_known, means[-1])
     return np.concatenate(means)
 

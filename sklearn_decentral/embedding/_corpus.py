@@ -2,18 +2,20 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count, repeat
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import compress, count, islice, repeat
 from tempfile import SpooledTemporaryFile
 from typing import Any, Self
 
 import numpy as np
 
+from .._checks import check_memory
 from ..distributed import Team
 from ._tokenize import END, Tokens, split_phrase
 
 _BLOCK = 1 << 20  # Tokens that are read back at a time.
 _DROPPED = END - 1
+_BYTES_A_WORD, _BYTES_A_LETTER = 300, 6  # With the copies that counting and sharing make.
 
 
 class Corpus:
@@ -24,6 +26,7 @@ class Corpus:
         self._ids: dict[str, int] = defaultdict(count().__next__)
         self._counts = np.zeros(0, np.int64)
         self._digest = hashlib.sha256()
+        self._n_letters = 0  # In distinct words.
 
     def __enter__(self) -> Self:
         return self
@@ -34,7 +37,14 @@ class Corpus:
     def extend(self, stretches: Iterable[Tokens]) -> None:
         """Add tokens."""
         for words, ids in stretches:
+            n_known = len(self._ids)
             known_as = np.fromiter(map(self._ids.__getitem__, words), np.int32, len(words))
+            self._n_letters += sum(map(len, compress(words, (known_as >= n_known).tolist())))
+            check_memory(
+                _BYTES_A_WORD * len(self._ids) + _BYTES_A_LETTER * self._n_letters,
+                f"The text's first {len(self._ids):,} distinct words",
+                "Use less text, or a tokenizer that leaves rare words out.",
+            )
             if len(self._counts) < len(self._ids):
                 self._counts = np.pad(self._counts, (0, len(self._ids)))
             self._counts[known_as] += np.bincount(ids - END, minlength=len(words) + 1)[1:]
@@ -92,8 +102,13 @@ def translator(
     return translate
 
 
-def choose_vocabulary(counts: Counter[str], min_count: int, most: int | None) -> dict[str, int]:
-    """Number the words from the most frequent, and equally frequent ones alphabetically."""
+def choose_vocabulary(
+    counts: Counter[str], min_count: int, most: int | None, known: Collection[str] = ()
+) -> dict[str, int]:
+    """Number the words from the most frequent, and equally frequent ones alphabetically.
+
+    Each ``known`` word holds one of the ``most`` places, whether or not it is chosen.
+    """
     words = sorted(word for word, n in counts.items() if n >= min_count)
     if not words:
         raise ValueError(
@@ -101,4 +116,12 @@ def choose_vocabulary(counts: Counter[str], min_count: int, most: int | None) ->
             f"min_count={min_count} times. Lower min_count or give more text."
         )
     words.sort(key=counts.__getitem__, reverse=True)
-    return dict(zip(words[:most], count()))
+    if most is not None:
+        newcomers = set(islice((word for word in words if word not in known), most - len(known)))
+        words = [word for word in words if word in known or word in newcomers]
+        if not words:
+            raise ValueError(
+                f"The last fit's words fill max_vocabulary={most}, and none of them occurs "
+                f"min_count={min_count} times in this text. Raise max_vocabulary."
+            )
+    return dict(zip(words, count()))

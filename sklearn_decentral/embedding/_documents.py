@@ -1,8 +1,9 @@
 """From whatever holds a user's documents to a stream of tokens, a bounded stretch at a time."""
 
+import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from itertools import count, groupby, islice
 from os import PathLike
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from .._checks import check_unmasked
 from .._files import reading
 from .._threads import run_each
 from ._tokenize import END, Tokens, is_in_word, tokenize
@@ -21,6 +23,9 @@ _STRETCH = 1 << 21  # Characters.
 _STRETCH_OF_TOKENS = 1 << 18
 _PAUSES = " \t\n\u3002\uff0c"  # With the Chinese full stop and comma.
 _END_OF_LIST = object()
+_NOT_LISTS = str | bytes | Mapping | Set | np.void  # They can be gone through, but not as tokens.
+_LONGEST_RUN = 1 << 25  # Characters without a break, which must be held at once.
+_WIDE_CHARACTERS = re.compile(r"(?:[^\0]\0{1,3}){3}")
 
 
 def read_tokens(X: Any, tokenizer: Tokenizer | None, n_threads: int) -> Iterator[Tokens]:
@@ -47,8 +52,8 @@ def _check_documents(X: Any) -> None:
             "Iterable over raw text documents expected, string object received. Pass [text] for "
             "one document, or pathlib.Path(name) for a file."
         )
-    is_column = isinstance(X, np.ndarray) and X.shape[1:] == (1,)
-    if is_column or nw.dependencies.is_into_dataframe(X) or isinstance(X, Mapping):
+    check_unmasked(X)
+    if _is_table(X):
         raise ValueError(
             f"X must hold one document an item, got a {type(X).__name__}. Pass its column of texts."
         )
@@ -56,14 +61,29 @@ def _check_documents(X: Any) -> None:
         raise TypeError(f"X must be an iterable of documents or a pathlib.Path, got {X!r}.")
 
 
+def _is_table(X: Any) -> bool:
+    """Tell a table, whose rows or column names would pass for tokens, from documents."""
+    if not isinstance(X, np.ndarray):
+        return nw.dependencies.is_into_dataframe(X) or isinstance(X, Mapping)
+    if X.ndim == 2:
+        return X.shape[1] == 1 or any(map(_look_like_texts, X[:100].T.tolist()))
+    return X.dtype.names is not None
+
+
+def _look_like_texts(tokens: list[Any]) -> bool:
+    return 2 * sum(isinstance(t, str) and t.strip().count(" ") > 1 for t in tokens) > len(tokens)
+
+
 def _read_file(path: Path) -> Iterator[str]:
     """Yield pieces of text, in which every line ends."""
     last = "\n"
     with reading(path) as file:
         while piece := file.read(_STRETCH):
-            if "\0" in piece:
-                raise UnicodeError("It has zero bytes, as UTF-16 and binary files do.")
-            yield (last := piece)
+            if "\0" in piece and _WIDE_CHARACTERS.search(piece):
+                raise ValueError(
+                    f"{path} has NUL bytes between its letters, as UTF-16 has. Save it as UTF-8."
+                )
+            yield (last := piece.replace("\0", " "))
     if not last.endswith("\n"):
         yield "\n"
 
@@ -82,11 +102,22 @@ def _stretches(pieces: Iterable[str], joins: Callable[[str], bool]) -> Iterator[
         held.append(piece)
         length += len(piece)
         if length >= _STRETCH:
-            cut = next((i for i in range(len(piece), 0, -1) if not joins(piece[i - 1])), 0)
-            if cut:
+            if cut := _after_last_break(piece, joins):
                 yield "".join([*held[:-1], piece[:cut]])
                 held, length = [piece[cut:]], len(piece) - cut
+            elif length > _LONGEST_RUN:
+                raise ValueError(
+                    f"The text has a run of {length:,} or more characters without a space, which "
+                    f"starts with {''.join(held[:2])[:20]!r}. Break it up."
+                )
     yield "".join(held)
+
+
+def _after_last_break(piece: str, joins: Callable[[str], bool]) -> int:
+    for tail in (piece[-100:], piece):
+        if breaks := [character for character in set(tail) if not joins(character)]:
+            return 1 + max(map(piece.rfind, breaks))
+    return 0
 
 
 def _tokenize_text(pieces: Iterable[str], n_threads: int) -> Iterator[Tokens]:
@@ -113,11 +144,13 @@ def _number(lists: Iterable[tuple[Any, bool]]) -> Iterator[Tokens]:
     for tokens, ends in lists:
         if isinstance(tokens, PathLike):
             raise TypeError("X holds a path. Pass one Path, or yield the files' lines.")
-        if isinstance(tokens, str | bytes | Mapping) or not isinstance(tokens, Iterable):
+        if isinstance(tokens, _NOT_LISTS) or not isinstance(tokens, Iterable):
             raise TypeError(
                 "A document must be a string or a list of strings, and a tokenizer must return "
                 f"such a list; got {tokens!r:.80}. Decode bytes, and drop or fill missing texts."
             )
+        if isinstance(tokens, np.ma.MaskedArray):
+            check_unmasked(tokens)
         remaining = iter(tokens)
         while True:
             held.extend(islice(remaining, _STRETCH_OF_TOKENS))
@@ -144,7 +177,7 @@ def _number_stretch(tokens: list[Any]) -> Tokens:
                 f"Tokens must be strings, got {word!r}. Convert them with str; pass co-occurrence "
                 "counts as a SciPy sparse array."
             )
-    if 2 * sum(word.strip().count(" ") > 1 for word in words[:100]) > len(words[:100]):
+    if _look_like_texts(words[:100]):
         warnings.warn(
             f"Documents that are lists are taken as tokens, but these look like texts: "
             f"{words[0]!r:.80}. Pass one string a document.",

@@ -1,7 +1,8 @@
 """The pairs (w, c) of a node's words. Node q of p owns the words q, q + p, q + 2p and so on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import KeysView, Mapping, Sequence, Set
 from itertools import count
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,9 +39,7 @@ def _weigh(counts: np.ndarray, saturated: float, weights: np.ndarray) -> None:
 
 def name_rows(words: Sequence[str] | None, n_rows: int) -> dict[str, int]:
     """Return the vocabulary of a matrix."""
-    names = list(map(str, range(n_rows) if words is None else words))
-    if isinstance(words, Mapping):  # Such as a vectorizer's vocabulary_.
-        names = list(map(str, sorted(words, key=words.__getitem__)))
+    names = list(map(str, range(n_rows) if words is None else _in_order(words)))
     vocabulary = dict(zip(names, count()))
     if not len(names) == len(vocabulary) == n_rows:
         raise ValueError(
@@ -48,6 +47,24 @@ def name_rows(words: Sequence[str] | None, n_rows: int) -> dict[str, int]:
             f"{len(vocabulary)} are distinct."
         )
     return vocabulary
+
+
+def _in_order(words: Any) -> list[Any]:
+    is_series = hasattr(words, "iloc") and words.ndim == 1
+    if is_series and words.dtype.kind in "iu" and words.index.inferred_type == "string":
+        words = words.to_dict()
+    if isinstance(words, Mapping):  # Such as a vectorizer's vocabulary_.
+        if set(words.values()) != set(range(len(words))):
+            raise ValueError(f"words must map each word to its own row, 0 to {len(words) - 1}.")
+        words = sorted(words, key=words.__getitem__)
+    # A dict's keys are a Set too, but have an order.
+    is_unordered = isinstance(words, Set) and not isinstance(words, KeysView)
+    if is_unordered or isinstance(words, str | bytes) or getattr(words, "ndim", 1) != 1:
+        raise TypeError(f"words must be a list in the rows' order, got a {type(words).__name__}.")
+    for word in (words := list(words)):
+        if not isinstance(word, str | Integral):
+            raise TypeError(f"words must be strings, got {word!r}. Decode bytes, and fill gaps.")
+    return words
 
 
 def check_matrix(X: Any, n_rows: int, n_words: int) -> scipy.sparse.csr_array:

@@ -1,6 +1,6 @@
 """What one can do with word vectors, however they were trained."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ class WordVectorsMixin:
         if like.size + unlike.size == 0:
             raise ValueError("most_similar needs at least one word.")
         (scores,) = score_words(vectors, None, like, unlike, method)
-        best = best_of(scores, n)
+        best = best_of(scores, int(n))
         return list(zip([words[row] for row in best.tolist()], scores[best].tolist(), strict=True))
 
     def analogy(
@@ -63,9 +63,9 @@ class WordVectorsMixin:
     def score_similarities(self, path: str | PathLike[str]) -> SimilarityScore:
         """Correlate cosines with the ratings in a file such as WS-353 or SimLex-999.
 
-        A line has two words and a rating, with tabs, commas, semicolons or spaces between. A header
-        and lines that start with ``#`` are skipped, as are pairs with an unknown word. Case is
-        ignored.
+        A line has two words and a rating, with tabs, commas, semicolons or spaces between. The file
+        may have a title, a header that names the columns, an index column and ``#`` comments. Pairs
+        with an unknown word are skipped. Case is ignored.
         """
         return score_similarities(Path(path), self._words(), self.embeddings_)
 
@@ -112,6 +112,8 @@ class WordVectorsMixin:
         return self._word_list if most is None else self._word_list[:most]
 
     def _find(self, words: Words) -> np.ndarray:
+        if isinstance(words, Mapping):
+            raise TypeError("Words cannot be weighted. Pass a list of them, not a mapping.")
         rows = []
         for word in [words] if isinstance(words, str) else words:
             if not isinstance(word, str):

@@ -1,7 +1,7 @@
 """The WordRank estimator."""
 
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import count, repeat
 from os import PathLike
 from typing import Any, Self
 
@@ -48,7 +48,7 @@ class WordRankEmbedding(
     min_count : int, default=5
         Rarer words are dropped before distances are measured.
     max_vocabulary : int, default=None
-        Keep only this many words, the most frequent.
+        Keep only this many words, the most frequent. In a warm start, the last fit's come first.
     tokenizer : callable, default=None
         Turns a string into a list of strings. By default, tokens are lower-cased runs of letters,
         marks and digits. Documents that are lists already are used as they are.
@@ -72,7 +72,8 @@ class WordRankEmbedding(
         The number of workers. With ``random_state`` it fixes the result. "auto" is the number of
         threads in all processes. A small vocabulary gets fewer.
     warm_start : bool, default=False
-        Start the words that the last fit knew from its vectors.
+        Go on from the last fit, and keep all its words. Those that the new data lacks, or has
+        fewer than ``min_count`` times, keep their vectors and follow the others in ``vocabulary_``.
     checkpoint : str or path, default=None
         A directory in which to save progress. The same fit, run again, resumes from there.
     random_state : int or RandomState, default=None
@@ -178,9 +179,10 @@ class WordRankEmbedding(
         check_is_fitted(self)
         X = unwrap(X)
         if issparse(X):
-            counts = check_matrix(X, X.shape[0], len(self.vocabulary_))
+            counts = check_matrix(X, X.shape[0], n_words := self._width_of(X))
+            vectors = self.embeddings_[:n_words]
             totals = counts.sum(axis=1)[:, None]
-            return (counts @ self.embeddings_ / np.where(totals > 0, totals, 1)).astype(np.float32)
+            return (counts @ vectors / np.where(totals > 0, totals, 1)).astype(np.float32)
         vocabulary, splits_phrases = self.vocabulary_, self.tokenizer is None
         if isinstance(X, Corpus):
             return average_vectors(X.replay(vocabulary, splits_phrases), self.embeddings_)
@@ -196,7 +198,9 @@ class WordRankEmbedding(
         check_is_fitted(self)
         X, nodes, n_words = unwrap(X), Nodes(Team(), [1]), len(self.vocabulary_)
         if issparse(X):
-            (pairs,) = split_matrix(check_matrix(X, n_words, n_words), nodes, sharded=False)
+            counts = check_matrix(X, self._width_of(X), self._width_of(X))
+            counts.resize(n_words, n_words)
+            (pairs,) = split_matrix(counts, nodes, sharded=False)
         else:
             with Corpus() as corpus:
                 corpus.extend(read_tokens(X, self.tokenizer, self._count_threads()))
@@ -221,6 +225,12 @@ class WordRankEmbedding(
     def _n_features_out(self) -> int:
         return self.embeddings_.shape[1]
 
+    def _width_of(self, counts: Any) -> int:
+        """Let a matrix leave out the words that a warm start only carried over, as fit's did."""
+        n_words = len(self.vocabulary_)
+        n_trained = n_words - getattr(self, "_n_carried", 0)  # Version 0.1.0 carried none.
+        return n_trained if counts.shape[-1] == n_trained else n_words
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         for name in ("n_components", "window", "min_count"):
@@ -240,15 +250,26 @@ class WordRankEmbedding(
             check_integer("n_nodes", self.n_nodes)
         if self.tokenizer is not None and not callable(self.tokenizer):
             raise TypeError(f"tokenizer must be a function or None, got {self.tokenizer!r}.")
-        if self._previous_fit() and self._n_features_out != self.n_components:
+        if self._known_words() and self._n_features_out != self.n_components:
             raise ValueError(
                 f"warm_start needs n_components={self._n_features_out}, as in the last fit, got "
                 f"{self.n_components}. Keep it, or set warm_start=False."
             )
+        self._check_room(len(self._known_words()), "The last fit", "set warm_start=False")
+
+    def _check_room(self, n_words: int, holder: str, cure: str) -> None:
+        if (self.max_vocabulary or n_words) < n_words:
+            raise ValueError(
+                f"{holder} has {n_words} words, more than max_vocabulary={self.max_vocabulary}. "
+                f"Raise that, or {cure}."
+            )
+
+    def _known_words(self) -> dict[str, int]:
+        """Return the vocabulary that a warm start goes on from."""
+        return getattr(self, "vocabulary_", {}) if self.warm_start is True else {}
 
     def _previous_fit(self) -> str | None:
-        warm = self.warm_start is not False and hasattr(self, "embeddings_")
-        return fingerprint(self.embeddings_) if warm else None
+        return fingerprint(self.embeddings_) if self._known_words() else None
 
     def _objective(self, n_words: int) -> Objective:
         transform = list(TRANSFORMS).index(self.rank_transform)
@@ -290,10 +311,9 @@ class WordRankEmbedding(
         step_size = usual_step if is_auto(self.step_size) else float(self.step_size)
 
         def describe() -> dict[str, Any]:
-            shared = {"vocabulary_": vocabulary, "n_nodes_": nodes.count, "n_iter_": n_iter}
-            shared |= {"rank_offset_": problem.objective.offset, "step_size_": step_size}
-            shared["_word_list"] = list(vocabulary)
-            return shared | self._describe(solver.gather())
+            used = {"n_nodes_": nodes.count, "n_iter_": n_iter, "step_size_": step_size}
+            used["rank_offset_"] = problem.objective.offset
+            return used | self._describe(vocabulary, solver.gather())
 
         def state() -> dict[str, Any]:
             return {"n_nodes": nodes.count, "n_iter": n_iter, "vectors": list(solver.gather())}
@@ -317,12 +337,15 @@ class WordRankEmbedding(
     def _count(self, job: Job, corpus: Corpus, X: Any) -> tuple[dict[str, int], Nodes, list[Pairs]]:
         sharded = isinstance(X, Shard)
         agree_on_data(job.team, corpus.contents(), sharded)
-        self._open_checkpoint(job, X, corpus.contents(), self._previous_fit())
         holders = job.team if sharded else Team()
-        counts = corpus.count_words(holders)
+        counts, known = corpus.count_words(holders), self._known_words()
         with job.team.together():
-            vocabulary = choose_vocabulary(counts, self.min_count, self.max_vocabulary)
-            self._check_size(len(vocabulary))
+            vocabulary = choose_vocabulary(counts, self.min_count, self.max_vocabulary, known)
+            self._check_size(len(vocabulary | known))
+        start: Any = self._previous_fit()
+        if known and vocabulary != choose_vocabulary(counts, self.min_count, self.max_vocabulary):
+            start = [start, list(vocabulary)]  # The checkpoints of version 0.1.0 have other rows.
+        self._open_checkpoint(job, X, corpus.contents(), start)
         nodes, blocks = self._place_nodes(job, len(vocabulary)), corpus.replay(vocabulary)
         pairs = count_pairs(blocks, len(vocabulary), self.window, nodes, holders, job.n_threads)
         return vocabulary, nodes, pairs
@@ -332,14 +355,12 @@ class WordRankEmbedding(
     ) -> tuple[dict[str, int], Nodes, list[Pairs]]:
         sharded, n_words = isinstance(X, Shard), unwrap(X).shape[0]
         with job.team.together():
-            if (self.max_vocabulary or n_words) < n_words:
-                raise ValueError(
-                    f"X has {n_words} words, more than max_vocabulary={self.max_vocabulary}. Cut "
-                    "the matrix down, or leave max_vocabulary unset."
-                )
+            self._check_room(n_words, "X", "cut the matrix down")
             self._check_size(n_words)
             matrix = check_matrix(unwrap(X), n_words, n_words)
             vocabulary = name_rows(words, n_words)
+            n_together = len(vocabulary | self._known_words())
+            self._check_room(n_together, "X with the last fit", "set warm_start=False")
         named = job.team.share({"the list of words": fingerprint(list(vocabulary))[:12]})
         job.team.require_same("matrices", dict(enumerate(named)))
         contents = [matrix.indptr.astype(int), matrix.indices.astype(int), matrix.data, named[0]]
@@ -361,7 +382,7 @@ class WordRankEmbedding(
     def _start(self, vocabulary: dict[str, int], masses: np.ndarray, seed: int) -> Vectors:
         d = self.n_components
         start = start_vectors(masses, d, self._objective(len(masses)), seed)
-        if self._previous_fit():
+        if self._known_words():
             rows = np.fromiter(map(self.vocabulary_.get, vocabulary, repeat(-1)), int)
             known, rows = rows >= 0, rows[rows >= 0]
             last = self.word_vectors_, self.context_vectors_
@@ -370,12 +391,25 @@ class WordRankEmbedding(
             start.contexts[known, d] = self.context_bias_[rows] / BIAS_COORDINATE
         return start
 
-    def _describe(self, vectors: Vectors) -> dict[str, Any]:
+    def _describe(self, vocabulary: dict[str, int], vectors: Vectors) -> dict[str, Any]:
+        """Return the trained words, followed by those of a warm start that took no part."""
         u, v = (rows[:, : self.n_components].copy() for rows in vectors)
+        bias = BIAS_COORDINATE * vectors.contexts[:, self.n_components]
+        energies = np.array([rows[:, ENERGY] for rows in vectors])
+        carried = {word: row for word, row in self._known_words().items() if word not in vocabulary}
+        if kept := list(carried.values()):
+            u = np.vstack([u, self.word_vectors_[kept]])
+            v = np.vstack([v, self.context_vectors_[kept]])
+            bias = np.append(bias, self.context_bias_[kept])
+            energies = np.hstack([energies, self._energies[:, kept]])
+        words = [*vocabulary, *carried]
         return {
+            "vocabulary_": dict(zip(words, count())),
             "embeddings_": u + v,
             "word_vectors_": u,
             "context_vectors_": v,
-            "context_bias_": BIAS_COORDINATE * vectors.contexts[:, self.n_components],
-            "_energies": np.array([rows[:, ENERGY] for rows in vectors]),
+            "context_bias_": bias,
+            "_word_list": words,
+            "_n_carried": len(carried),
+            "_energies": energies,
         }

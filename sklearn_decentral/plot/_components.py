@@ -57,13 +57,19 @@ class ComponentsDisplay:
         if not isinstance(model, Decomposition):
             raise TypeError(f"{type(model).__name__} has no components. Pass a decomposition.")
         factors, names = model._readable_factors(), model.mode_names_
-        wanted = [modes] if isinstance(modes, str | int) else factors if modes is None else modes
+        wanted = (
+            [modes]
+            if isinstance(modes, str | int | np.integer)
+            else factors
+            if modes is None
+            else modes
+        )
         shown = {}
         for mode in (find_mode(mode, len(model.factors_), names) for mode in wanted):
             if mode not in factors:
                 raise ValueError(f"Mode {mode} has no factor to show. Choose from {list(factors)}.")
-            shown[names[mode] if names else f"Mode {mode}"] = (
-                model._cell_labels()[mode],
+            shown[names[mode] if names and names[mode] != mode else f"Mode {mode}"] = (
+                model.labels_[mode],
                 factors[mode],
             )
         return cls(shown, components=components, n_labels=n_labels).plot(axes)
@@ -78,7 +84,7 @@ class ComponentsDisplay:
         size = 3.6, 0.5 + 0.16 * max(self.n_labels, 7)
         axes = get_grid(axes, (len(components), len(self.modes)), size)
         for column, (name, (labels, factor)) in zip(axes.T, self.modes.items(), strict=True):
-            labels = np.arange(len(factor)) if labels is None else _read_scale(np.asarray(labels))
+            labels = np.arange(len(factor)) if labels is None else _read_scale(as_labels(labels))
             column[0].set_title(as_text(name))
             for ax, component in zip(column, components, strict=True):
                 ax.tick_params(labelsize="small")
@@ -111,7 +117,7 @@ def _read_scale(labels: np.ndarray) -> np.ndarray:
 
 def _is_a_scale(labels: np.ndarray) -> bool:
     if labels.dtype.kind in "iu":  # Years and hours count up evenly, with few gaps at most.
-        steps = np.diff(np.sort(labels))
+        steps = np.diff(np.sort(labels).astype(np.uint64))
         return len(steps) > 0 and bool(np.mean(steps == steps.min()) >= 0.7)
     return labels.dtype.kind in "fM"
 
@@ -130,6 +136,7 @@ def _draw_curve(ax: Any, labels: np.ndarray, loadings: np.ndarray) -> None:
 
 def _draw_bars(ax: Any, labels: np.ndarray, loadings: np.ndarray, n_labels: int) -> None:
     top = np.argsort(-np.abs(loadings), kind="stable")[:n_labels]
+    top = top[~np.isnan(loadings[top])]
     ax.barh(range(len(top)), loadings[top], color=np.where(loadings[top] < 0, "C1", "C0"))
     ax.set_yticks(range(len(top)), [as_text(_shortened(label)) for label in labels[top]])
     ax.set_ylim(len(top) - 0.4, -0.6)

@@ -13,6 +13,7 @@ from ..topology import Topology, complete, make_topology, star
 from ._batches import Batches
 from ._compression import check_compression
 from ._loop import ALGORITHMS, CENTRALIZED, SCHEDULES, Trainer
+from ._targets import refuse_masked
 
 _USUAL_NODES = 8
 _FEWEST_ROWS_A_NODE = 32
@@ -24,6 +25,15 @@ def diverged(step_size: float) -> ValueError:
     """Return the error for a step that makes the loss grow."""
     cure = "Lower step_size, or rescale data of an extreme size."
     return ValueError(f"Training diverged with step_size={step_size:.3g}. {cure}")
+
+
+class UnmaskedScore:
+    """Goes before scikit-learn's mixin, whose ``score`` would count values under a mask."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return a classifier's accuracy, or a regressor's R²."""
+        refuse_masked(y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)  # type: ignore[misc]
 
 
 class BaseDPSGD(DistributedEstimator):

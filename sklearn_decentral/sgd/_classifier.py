@@ -12,12 +12,13 @@ from sklearn.utils.metaestimators import available_if
 
 from ..backends import Backend
 from ..distributed import Team
+from ._base import UnmaskedScore
 from ._linear import LinearDPSGD
 from ._losses import CLASSIFICATION, Loss
 from ._targets import check_class_weight, encode_classes, weigh_classes
 
 
-class DPSGDClassifier(ClassifierMixin, LinearDPSGD):
+class DPSGDClassifier(UnmaskedScore, ClassifierMixin, LinearDPSGD):
     """Linear classifier trained by decentralized parallel SGD.
 
     Nodes take steps on their own rows and average with their neighbours; the model is their mean.

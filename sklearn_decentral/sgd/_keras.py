@@ -18,13 +18,12 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import is_auto
-from .._labels import column_names
 from ..backends import Backend
 from ..distributed import Shard, Team, agree_on_data, unwrap
-from ._base import BaseDPSGD, diverged
-from ._features import agree_on_features
+from ._base import BaseDPSGD, UnmaskedScore, diverged
+from ._features import agree_on_features, align_features
 from ._loop import Trainer
-from ._targets import check_class_weight, encode_classes, read_targets, weigh_classes
+from ._targets import check_class_weight, encode_classes, read_targets, refuse_masked, weigh_classes
 
 if TYPE_CHECKING:
     from ._keras_problem import Network
@@ -35,7 +34,7 @@ _ROWS_TO_PREDICT_AT_ONCE = 256
 _seeding = threading.RLock()
 
 
-class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
+class DPSGDKerasClassifier(UnmaskedScore, ClassifierMixin, BaseDPSGD):
     """Neural network trained by decentralized parallel SGD. Needs the ``tensorflow`` extra.
 
     Every node trains a copy of a Keras model and averages with its neighbours; the result is their
@@ -138,12 +137,12 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
         with self._job(X, fitted=continues) as job, np.errstate(all="ignore"):
             team = job.team
             with team.together():
-                from ._keras_problem import KerasProblem, assign, flatten
+                from ._keras_problem import KerasProblem
 
                 samples = self._check_samples(X, continues)
                 labels, weights = read_targets(y, sample_weight, len(samples), numeric=False)
             agree_on_data(team, [samples, labels, weights], sharded)
-            samples, described = agree_on_features(samples, column_names(unwrap(X)), team)
+            samples, described = agree_on_features(X, samples, team, self if continues else None)
             known = self.classes_ if continues else None
             classes, codes = encode_classes(labels, team, sharded, known)
             weights = weigh_classes(self.class_weight, classes, codes, weights, team, sharded)
@@ -159,14 +158,9 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
                     raise ValueError("build_model must return a new model each time it is called.")
                 if continues:
                     working.model.set_weights(self.model_.get_weights())
-            variables = working.model.weights
-            _agree_on_shapes(team, samples.shape[1:], variables)
-            initial = flatten(variables, working.dtype)
-            if team.size > 1:
-                assign(variables, team.backend.broadcast(initial))
-
+            model_bytes = _share_weights(team, working)
             trainer = self._build_trainer(
-                job, len(samples), sharded, initial.nbytes, lambda rows: min(max(rows // 16, 8), 32)
+                job, len(samples), sharded, model_bytes, lambda rows: min(max(rows // 16, 8), 32)
             )
             mean_weight = trainer.batches.mean_weight(weights)
             step_size = self._choose_step_size(mean_weight)
@@ -223,6 +217,7 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
             )
 
     def _check_samples(self, X: Any, must_match: bool) -> ndarray:
+        refuse_masked(X=X)
         # The dtype stays, so that images of bytes are widened only a batch at a time.
         samples = check_array(
             unwrap(X), allow_nd=True, ensure_min_samples=0 if isinstance(X, Shard) else 1,
@@ -235,6 +230,7 @@ class DPSGDKerasClassifier(ClassifierMixin, BaseDPSGD):
                     f"X has samples of shape {samples.shape[1:]}, but the model was fitted to "
                     f"samples of shape {fitted}."
                 )
+            return align_features(self, X, samples)
         return samples
 
     def _build_network(self, input_shape: tuple[int, ...], n_classes: int, seed: int) -> "Network":
@@ -270,12 +266,22 @@ def _seeded(seed: int) -> Iterator[None]:
             random.setstate(state)
 
 
-def _agree_on_shapes(team: Team, sample_shape: tuple[int, ...], variables: list[Any]) -> None:
+def _share_weights(team: Team, network: "Network") -> int:
+    """Give all ranks the first one's weights, and return their size in bytes."""
+    from ._keras_problem import assign, flatten
+
+    variables = network.model.weights
     shapes = {
-        "the shape of a sample": sample_shape,
+        "the shape of a sample": network.sample_shape,
         "the list of the weights' shapes": [tuple(v.shape) for v in variables],
     }
     team.require_same("models", dict(enumerate(team.share(shapes))))
+    if team.size > 1:
+        # A frozen table of integers or doubles would not survive float32.
+        is_mixed = any(v.dtype != network.dtype.name for v in variables)
+        weights = flatten(variables, np.float64 if is_mixed else network.dtype)
+        assign(variables, team.backend.broadcast(weights))
+    return network.model.count_params() * network.dtype.itemsize
 
 
 def _blew_up(trainer: Trainer, loss_of_guessing: float) -> bool:

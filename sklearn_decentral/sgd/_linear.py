@@ -9,20 +9,19 @@ from numpy import ndarray
 from sklearn.utils import Tags, assert_all_finite, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._checks import check_flag, check_memory, check_option, check_real, check_unmasked, is_auto
+from .._checks import check_flag, check_memory, check_option, check_real, is_auto
 from .._estimator import Job
-from .._labels import column_names
 from ..distributed import Shard, Team, agree_on_data, unwrap
 from ._base import BaseDPSGD
 from ._columns import Columns, for_kernels
 from ._curvature import MOST_FOR_ALL_DIRECTIONS, Curvature
 from ._cycles import Solution, minimize
-from ._features import agree_on_features
+from ._features import agree_on_features, align_features
 from ._linear_problem import LinearProblem
 from ._losses import Loss
 from ._newton import Newton
 from ._outliers import EXTREME, FAR, farthest, measure_distances
-from ._targets import read_targets
+from ._targets import read_targets, refuse_masked
 
 _FLOATS = (np.float64, np.float32)
 _ROWS_AT_FULL_STEP = 100  # After these, partial_fit's step shrinks.
@@ -91,7 +90,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
             agree_on_data(team, contents, sharded)
             if not partial:
                 self._open_checkpoint(job, X, contents, continues and [self.coef_, self.intercept_])
-            matrix, described = agree_on_features(matrix, column_names(unwrap(X)), team)
+            matrix, described = agree_on_features(X, matrix, team, self if continues else None)
             columns = columns.pool(team) if sharded else columns
             loss, intercept, about_targets = self._read_loss(
                 targets, weights, team, sharded, classes
@@ -102,11 +101,9 @@ class LinearDPSGD(BaseDPSGD, ABC):
             )
             columns = self._columns.merge(columns) if n_seen else columns
             described |= about_targets | {"_columns": columns}
-            used = None if partial or continues else _few_in_use(matrix, columns)
-            if used is not None and team.any(
-                bool(distances.any())
-            ):  # The columns lack the outliers.
-                used = None
+            used = None if partial or continues else _few_in_use(columns)
+            if used is not None and team.any(bool(distances.any())):
+                used = None  # The columns lack the outliers.
             if used is not None:
                 matrix, columns = matrix[:, used], columns.take(used)
 
@@ -159,7 +156,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
         return self
 
     def _check_matrix(self, X: Any, must_match: bool) -> Any:
-        check_unmasked(unwrap(X))
+        refuse_masked(X=X)
         matrix = check_array(
             unwrap(X), accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False,
             ensure_min_samples=0 if isinstance(X, Shard) else 1, input_name="X",
@@ -169,6 +166,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
         check_memory(_BYTES_A_FEATURE * n_features, f"A model of {n_features} features", cure)
         if must_match:
             validate_data(self, unwrap(X), reset=False, skip_check_array=True)
+            return align_features(self, X, matrix)
         return matrix
 
     def _measure_columns(
@@ -237,26 +235,28 @@ class LinearDPSGD(BaseDPSGD, ABC):
 
     def _scores(self, X: Any) -> ndarray:
         check_is_fitted(self)
-        X = validate_data(
+        refuse_masked(X=X)
+        matrix = validate_data(
             self, unwrap(X), accept_sparse=("csr", "csc"), dtype=_FLOATS, reset=False,
             ensure_all_finite=False, ensure_min_samples=0 if isinstance(X, Shard) else 1,
         )  # fmt: skip
+        matrix = align_features(self, X, matrix)
         with np.errstate(invalid="ignore"):
-            scores = X @ self.coef_.T
+            scores = matrix @ self.coef_.T
         scores += self.intercept_
-        if not np.isfinite(
-            scores
-        ).all():  # Spares a pass over X, which NaN and infinity both reach.
-            assert_all_finite(X, input_name="X")
+        if not np.isfinite(scores).all():  # NaN and infinity reach them, which spares a pass.
+            assert_all_finite(matrix, input_name="X")
         return scores.ravel() if len(self.intercept_) == 1 else scores
 
 
-def _few_in_use(X: Any, columns: Columns) -> ndarray | None:
+def _few_in_use(columns: Columns) -> ndarray | None:
     """Return the features that occur, if that is under half of a wide sparse matrix's.
 
-    The others' coefficients stay 0, yet every step would go over them.
+    The others' coefficients stay 0, yet every step would go over them. Only the pooled columns
+    decide, since all ranks must agree, however each stores its shard.
     """
-    if isinstance(X, ndarray) or X.shape[1] < _WIDE:
+    n_features = len(columns.mean)
+    if n_features < _WIDE or columns.n_stored == columns.n_rows * n_features:
         return None
     used = np.flatnonzero((columns.reach > 0) | (columns.mean != 0))
-    return used if 0 < 2 * len(used) < X.shape[1] else None
+    return used if 0 < 2 * len(used) < n_features else None

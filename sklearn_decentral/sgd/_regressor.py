@@ -11,11 +11,12 @@ from sklearn.callback import with_callbacks
 from .._checks import check_real
 from ..backends import Backend
 from ..distributed import Team
+from ._base import UnmaskedScore
 from ._linear import LinearDPSGD
 from ._losses import REGRESSION, Loss
 
 
-class DPSGDRegressor(RegressorMixin, LinearDPSGD):
+class DPSGDRegressor(UnmaskedScore, RegressorMixin, LinearDPSGD):
     """Linear regressor trained by decentralized parallel SGD, with ``SGDRegressor``'s objective.
 
     The attributes and all further parameters are those of :class:`DPSGDClassifier`, without the

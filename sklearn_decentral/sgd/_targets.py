@@ -12,10 +12,20 @@ from .._labels import as_labels, find
 from ..distributed import Team, unite_labels, unwrap
 
 
+def refuse_masked(**arrays: Any) -> None:
+    """Refuse masked values, whose mask scikit-learn's validation would silently drop."""
+    for name, values in arrays.items():
+        values = unwrap(values)
+        rows = values if isinstance(values, list | tuple) else [values]
+        if any(np.ma.is_masked(row) for row in rows if isinstance(row, np.ma.MaskedArray)):
+            raise ValueError(f"{name} has masked values. Fill them in, or drop those rows.")
+
+
 def read_targets(y: Any, sample_weight: Any, n_rows: int, numeric: bool) -> tuple[ndarray, ndarray]:
     """Validate the targets, and the weights, which are empty if there are none."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    refuse_masked(y=y, sample_weight=sample_weight)
     dtype = np.float64 if numeric else None
     y = check_array(unwrap(y), ensure_2d=False, dtype=dtype, ensure_min_samples=0, input_name="y")
     y = column_or_1d(y, warn=True)

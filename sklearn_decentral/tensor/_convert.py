@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
-from .._labels import find
+from .._labels import Labels, match, read_labels
+from ._masks import masked_as_nan
 from ._sparse_tensor import SparseTensor
 
 Tensor = np.ndarray | SparseTensor
@@ -42,7 +43,7 @@ def is_plain_array(X: Any) -> bool:
     return type(X) is np.ndarray and X.ndim > 1 and X.dtype in _FLOATS and X.flags.c_contiguous
 
 
-def as_tensor(X: Any) -> Tensor:
+def as_tensor(X: Any, *, ensure_2d: bool = True) -> Tensor:
     """Convert input of any kind. Masked cells become NaN; infinity is not yet refused."""
     if is_plain_array(X):
         return X
@@ -50,20 +51,30 @@ def as_tensor(X: Any) -> Tensor:
         return sparse
     if type(X).__module__.startswith("pyttb"):
         X = X.double()
-    if isinstance(X, list | tuple) and any(map(np.ma.is_masked, X)):
-        X = np.ma.stack(X)
-    mask = np.ma.getmask(X) if np.ma.isMaskedArray(X) else np.False_
     X = check_array(
-        X,
+        masked_as_nan(X),
         dtype=_FLOATS,
         order="C",
         allow_nd=True,
+        ensure_2d=ensure_2d,
         ensure_all_finite=False,
         ensure_min_samples=0,
         ensure_min_features=0,
         input_name="X",
     )
-    return np.where(mask, np.nan, np.asarray(X)) if mask.any() else np.asarray(X)
+    return np.asarray(X)
+
+
+def as_factor(given: Any, labels: Labels = None) -> np.ndarray:
+    """Convert a factor, with NaN for a mask. A table's rows are put in the order of ``labels``."""
+    factor, own = np.array(masked_as_nan(given), np.float64), read_labels(given)[0]
+    # A default index is what a table gets that was made from the bare factor.
+    if not own or isinstance(own[0], range) or (rows := match(labels, among=own[0])) is None:
+        return factor
+    if (rows < 0).any():
+        absent = np.asarray(labels)[rows < 0]
+        raise ValueError(f"init has no row for {len(absent)} labels, such as {absent[0]!r}.")
+    return factor[rows]
 
 
 def as_dense(X: Tensor) -> np.ndarray:
@@ -73,11 +84,11 @@ def as_dense(X: Tensor) -> np.ndarray:
 
 def fold(X: Tensor, sample_shape: Sequence[int] | None) -> Tensor:
     """Give each row of a matrix the shape ``sample_shape``."""
-    if sample_shape is None or X.shape[1:] == tuple(sample_shape):
+    if sample_shape is None or X.shape[1:] == (sample_shape := tuple(map(int, sample_shape))):
         return X
     if X.shape[1:] != (math.prod(sample_shape),):
         raise ValueError(
-            f"sample_shape={tuple(sample_shape)} folds rows of {math.prod(sample_shape)} "
+            f"sample_shape={sample_shape} folds rows of {math.prod(sample_shape)} "
             f"features, but X has shape {X.shape}."
         )
     shape = (X.shape[0], *sample_shape)
@@ -87,19 +98,20 @@ def fold(X: Tensor, sample_shape: Sequence[int] | None) -> Tensor:
     return SparseTensor(coords, X.values, shape, [X.labels[0], *[None] * len(sample_shape)])
 
 
-def relabel(X: SparseTensor, labels: Sequence[np.ndarray | None]) -> tuple[SparseTensor, int]:
+def relabel(X: SparseTensor, labels: Sequence[Labels]) -> tuple[SparseTensor, int]:
     """Renumber the modes that have labels on both sides, so that they follow ``labels``.
 
     Returns the tensor without the entries whose label is not there, and the number of such labels.
     """
     moves = {
-        mode: find(old, among=new)
+        mode: positions
         for mode, (old, new) in enumerate(zip(X.labels, labels, strict=True))
-        if old is not None and new is not None and not np.array_equal(old, new)
+        if (positions := match(old, among=new)) is not None
     }
     if not moves:
         return X, 0
-    coords, shape, new_labels = X.coords.copy(), list(X.shape), list(X.labels)
+    coords, shape = X.coords.copy(), list(X.shape)
+    new_labels: list[Labels] = list(X.labels)
     for mode, positions in moves.items():
         coords[mode] = positions.astype(coords.dtype)[coords[mode]]
         new_labels[mode] = labels[mode]

@@ -11,10 +11,11 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from .._checks import check_memory, check_option
-from .._labels import as_labels, find, has_repeats, is_indexed_by
+from .._labels import as_labels, find, has_missing, has_repeats, is_indexed_by
 from .._simd import read_only
 from ._frames import read_frame
 from ._layout import arrange, order_modes
+from ._masks import has_mask
 
 
 class SparseTensor:
@@ -67,6 +68,8 @@ class SparseTensor:
         *,
         mode_names: Sequence[Hashable] | None = None,
     ) -> None:
+        if has_mask(coords):
+            raise ValueError("coords has masked entries. Leave them out, with their values.")
         coords, values = np.asarray(coords), _check_values(values)
         _check_coords(coords, len(values))
         self.mode_names = None if mode_names is None else tuple(mode_names)
@@ -261,7 +264,7 @@ class SparseTensor:
 
 
 def _check_values(values: Any) -> np.ndarray:
-    if np.ma.is_masked(values):
+    if has_mask(values):
         raise ValueError("values has masked entries. Leave them out, with their coordinates.")
     values = np.asarray(values)
     if values.ndim != 1 or values.dtype.kind not in "biuf":
@@ -296,7 +299,7 @@ def _check_labels(labels: Sequence[Any] | None, order: int) -> tuple[np.ndarray 
     for mode, names in enumerate(checked):
         if names is None:
             continue
-        if any(name is None or name != name for name in names.tolist()):
+        if has_missing(names):
             raise ValueError(f"Mode {mode} has a missing label (None or NaN). Give it a name.")
         if mode > 0 and has_repeats(names):  # Samples may repeat, as in a bootstrap.
             raise ValueError(f"Mode {mode} repeats a label. Make its labels distinct.")
@@ -334,6 +337,8 @@ def _check_rows(key: Any, n_rows: int) -> np.ndarray:
         key = key[0]
     if isinstance(key, slice):
         return np.arange(*key.indices(n_rows))
+    if has_mask(key):
+        raise IndexError("Some rows are masked. Fill them in, or leave them out.")
     rows = np.atleast_1d(key)
     if rows.dtype == bool and rows.shape == (n_rows,):
         return np.flatnonzero(rows)

@@ -111,12 +111,14 @@ def test_set_output_and_pickle(model):
     np.testing.assert_array_equal(frame, model.transform(LABELLED))
 
 
-def test_column_names_are_checked():
+def test_column_names_are_kept():
     frame = pd.DataFrame(random_dense((9, 3)), columns=list("xyz"))
     model = CPDecomposition().fit(frame)
     assert set(model.top_labels(1)[0]) == set("xyz")
-    with pytest.raises(ValueError, match="feature names"):
-        model.transform(frame[list("zyx")])
+    assert model.feature_names_in_.tolist() == list("xyz")
+    np.testing.assert_array_equal(model.transform(frame[list("zyx")]), model.transform(frame))
+    with pytest.warns(UserWarning, match="feature names"):
+        model.transform(frame.to_numpy())
 
 
 def test_progress_bar_monitor_and_verbose(capsys):

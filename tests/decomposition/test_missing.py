@@ -61,7 +61,12 @@ def test_the_error_is_over_observed_cells_and_a_mask_is_like_nan(kind, dtype):
     model = kind(2, tol=0, max_iter=6, random_state=0).fit(X)
     entries = all_entries(model, X.shape)
     assert entries.dtype == dtype
-    assert np.isfinite([entries.sum(), model.transform(X).sum()]).all()
+    assert np.isnan(entries[2]).all()
+    assert np.isnan(entries[:, :, 3]).all()
+    has_cells = seen.any(axis=(1, 2))
+    known = seen.any(axis=2) if kind is PARAFAC2 else has_cells
+    assert np.isfinite(np.delete(entries, 3, axis=2)[known]).all()
+    assert_array_equal(np.isfinite(model.transform(X)).T, [has_cells] * 2)
     assert model.relative_error_ == pytest.approx(distance(entries[seen], X[seen]), rel=1e-5)
     assert_same_model(clone(model).fit(np.ma.array(np.where(seen, X, np.inf), mask=~seen)), model)
     assert_array_equal(X, before)

@@ -78,6 +78,36 @@ def large_shards_move_in_rounds(backend):
         sparse_shards_give_the_serial_model(backend)
 
 
+def large_messages_go_in_parts(backend):
+    transport, rank, last = backend._connection().transport, backend.rank, backend.size - 1
+    sizes, allreduce, exchange_round = [0], transport.allreduce, transport.exchange_round
+
+    def measured_allreduce(array):
+        sizes.append(array.nbytes)
+        return allreduce(array)
+
+    def measured_round(outgoing, incoming, has_more):
+        sizes.extend([*map(len, outgoing.values()), *incoming.values()])
+        return exchange_round(outgoing, incoming, has_more)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(transport, "part_bytes", 101)
+        patch.setattr(transport, "allreduce", measured_allreduce)
+        patch.setattr(transport, "exchange_round", measured_round)
+        data = np.arange(40.0)
+        np.testing.assert_equal(backend.allreduce(data), data * backend.size)
+        np.testing.assert_equal(backend.broadcast(data + rank, last), data + last)
+        np.testing.assert_equal(backend.allgather(data[rank:])[last], data[last:])
+        for n_bytes in (100, 101, 102, 303):  # The ranks between need no round of their own.
+            message = np.arange(n_bytes).astype(np.uint8)
+            expected = {0: message} if rank == last else {}
+            pending = backend.exchange({last: message} if rank == 0 else {}, expected)
+            np.testing.assert_equal(pending.result(), expected)
+        received = backend.alltoall([data[: 20 * peer] + rank for peer in range(backend.size)])
+        np.testing.assert_equal(received, [data[: 20 * rank] + r for r in range(backend.size)])
+    assert max(sizes) == (101 if last else 96)
+
+
 def a_long_modes_factor_stays_at_home(backend):
     X = to_sparse(random_dense((5, 4000, 6), density=0.05))
 
@@ -202,6 +232,7 @@ def many_rounds_leak_nothing(backend):
 # A message takes milliseconds over TensorFlow, so not every job runs every check.
 IN_EVERY_JOB = [
     check_backend,
+    large_messages_go_in_parts,
     whole_data_gives_the_serial_model,
     dense_shards_give_the_serial_model,
     sparse_shards_give_the_serial_model,

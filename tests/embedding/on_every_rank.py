@@ -26,6 +26,10 @@ def wordrank_gives_the_serial_vectors(backend):
     own = DOCUMENTS[uneven_part(len(DOCUMENTS), backend)]
     for X, settings in [(DOCUMENTS, {}), (Shard(iter(own)), {"n_nodes": 2, "xi": "exact"})]:
         assert_same(wordrank(backend, **settings).fit(X), wordrank(**settings).fit(DOCUMENTS))
+    first = topical(60, n_topics=9)[0]
+    model, expected = (wordrank(b, warm_start=True).fit(first) for b in (backend, "serial"))
+    assert_same(model.fit(Shard(own)), expected.fit(DOCUMENTS))
+    assert any(word.startswith("t8") for word in model.vocabulary_)
 
 
 def shards_of_counts_add_up(backend):

@@ -89,6 +89,7 @@ def test_every_container_gives_the_same_model():
         ("plain.txt", str.encode),
         ("windows.txt", lambda text: f"{text}\n".replace("\n", "\r\n").encode("utf-8-sig")),
         ("mac.txt", lambda text: text.replace("\n", "\r").encode()),
+        ("nul.txt", lambda text: f"{text}\0\0\0\0".replace(" ", "\0", 2).encode()),
         ("x.GZ", lambda text: gzip.compress(text.encode())),
         ("x.bz2", lambda text: bz2.compress(text.encode())),
         ("x.xz", lambda text: lzma.compress(text.encode())),
@@ -124,6 +125,11 @@ def test_unreadable_files(tmp_path, name, data, message):
         ("one text", "string object received"),
         (pd.DataFrame({"text": DOCUMENTS}), "column"),
         (np.array(DOCUMENTS)[:, None], "column"),
+        (np.array([[text, "spam"] for text in DOCUMENTS]), "column"),
+        (np.array([(text, "spam") for text in DOCUMENTS], "U200,U4"), "column"),
+        (np.ma.masked_equal(np.array(DOCUMENTS, object), DOCUMENTS[0]), "masked"),
+        ([np.ma.array(["a", "b"], mask=[0, 1])], "masked"),
+        ([set(text.split()) for text in DOCUMENTS], "list of strings"),
         ([*DOCUMENTS, None], "missing texts"),
         ([*DOCUMENTS, np.nan], "missing texts"),
         ([b"bytes"], "Decode"),
@@ -171,3 +177,19 @@ def test_a_matrix_gives_the_model_of_its_text():
     assert_allclose(model.transform(3 * scipy.sparse.eye_array(len(X))), model.embeddings_, 1e-6)
     with pytest.raises(ValueError, match="rows once"):
         model.fit(scipy.sparse.csr_array(X), words=["a"] * len(X))
+
+
+@pytest.mark.parametrize(
+    "words", [{"c": 2, "b": 0, "a": 1}, pd.Series({"c": 2, "b": 0, "a": 1}), pd.Series(list("bac"))]
+)
+def test_words_name_the_rows_that_they_say(words):
+    model = fit(DOCUMENTS).fit(scipy.sparse.eye_array(3), words=words)
+    assert list(model.vocabulary_) == ["b", "a", "c"]
+
+
+@pytest.mark.parametrize(
+    "words", ["abc", {"a", "b", "c"}, {"a": 9, "b": 5, "c": 5}, ["a", None, "c"], [b"a", "b", "c"]]
+)
+def test_words_are_not_made_up(words):
+    with pytest.raises((TypeError, ValueError), match="words must"):
+        WordRankEmbedding().fit(scipy.sparse.eye_array(3), words=words)

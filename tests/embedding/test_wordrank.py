@@ -212,3 +212,24 @@ def test_the_export_has_word2vecs_format(tmp_path, name, opener, binary):
                 assert_array_equal(np.array(file.readline().split(), np.float32), vector)
         assert file.read() == b""
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize("integer", [np.int8, np.uint8, np.uint64])
+def test_numpy_integers_act_as_pythons(integer, tmp_path):
+    settings = {"n_components": 127, "window": 127, "min_count": 1, "max_vocabulary": 127}
+    settings |= {"rank_scale": 100, "rank_offset": 99, "step_size": 1, "max_iter": 2}
+    settings |= {"n_nodes": 3, "random_state": 127, "n_threads": 2, "verbose": 0}
+    documents = topical(100, n_topics=30)[0]
+    expected = WordRankEmbedding(**settings).fit(documents)
+    model = WordRankEmbedding(**{name: integer(n) for name, n in settings.items()}).fit(documents)
+    assert_array_equal(model.embeddings_, expected.embeddings_)
+    assert model.objective(documents) == expected.objective(documents)
+    model.set_params(max_vocabulary=None).fit(documents)
+    assert model.most_similar("the0", n=integer(5)) == model.most_similar("the0", n=5)
+    (path := tmp_path / "questions").write_text(" ".join(list(model.vocabulary_)[:4]))
+    assert model.score_analogies(path, max_vocabulary=integer(127)).coverage == 1
+
+
+def test_weights_of_words_are_not_ignored(news):
+    with pytest.raises(TypeError, match="weighted"):
+        news.most_similar({"fire": 2.0})
