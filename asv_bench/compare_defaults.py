@@ -1,7 +1,7 @@
 """The headline figures: python asv_bench/compare_defaults.py [pattern]
 
 Each default fit stands beside the fastest peer's default fit. A linear model has one optimum, so
-there a peer must end within 1% of the best loss. Times and losses are medians over five seeds.
+there a peer must end within 1% of the best loss. Times and losses are medians over three seeds.
 """
 
 import os
@@ -17,7 +17,7 @@ from functools import partial
 import numpy as np
 from benchmarks.default_calls import JOBS
 
-N_SEEDS, MOST_SECONDS = 5, 90
+N_SEEDS, MOST_SECONDS = 3, 45
 
 
 def give_up(*_):

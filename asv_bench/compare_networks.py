@@ -17,7 +17,7 @@ from benchmarks.linear_problems import fashion_mnist, objective
 from sklearn_decentral import DPSGDClassifier
 from sklearn_decentral.backends import get_backend
 from sklearn_decentral.distributed import Nodes
-from sklearn_decentral.sgd._loop import Trainer
+from sklearn_decentral.sgd._trainer import Trainer
 
 N_HOSTS, TARGET = 8, 0.395
 SHARED = {"n_nodes": N_HOSTS, "batch_size": 256, "local_steps": 1, "tol": None, "random_state": 0}
@@ -61,12 +61,12 @@ def run_on_this_host(folder, corner):
     def timed_train(*arguments, **keywords):
         backend.barrier()
         start = time.perf_counter()
-        average = train(*arguments, **keywords)
+        average = yield from train(*arguments, **keywords)
         seconds.append(time.perf_counter() - start)
         return average
 
     def library_average(nodes, rows, on_server=False):
-        return nodes.team.sum(rows.sum(axis=0)) / nodes.count
+        return nodes.comm.sum(rows.sum(axis=0)) / nodes.count
 
     for _ in range(3):  # Opens every connection, and lets TCP's windows grow.
         backend.alltoall(np.zeros((N_HOSTS, 7850), np.float32))

@@ -1,6 +1,6 @@
 """Time WordRank beside gensim, from raw text: python asv_bench/compare_wordrank.py text [row ...]
 
-The text has one document a line. Scores are means, and times medians, over three seeds.
+The text has one document a line. Scores are means, and times medians, over N_SEEDS=3 seeds.
 """
 
 import os
@@ -48,7 +48,7 @@ ROWS = {
 def compare(text, names):
     WordRankEmbedding(min_count=1).fit(["loads the kernels"])
     results = {name: [] for name in names}
-    for seed in range(3):
+    for seed in range(int(os.environ.get("N_SEEDS", 3))):
         for name in names:
             results[name].append(ROWS[name](text, seed))
             print(f"seed {seed}, {name}:", np.round(results[name][-1], 1), flush=True)

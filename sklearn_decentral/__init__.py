@@ -5,6 +5,7 @@ from .distributed import Shard
 from .embedding import WordRankEmbedding
 from .sgd import DPSGDClassifier, DPSGDKerasClassifier, DPSGDRegressor
 from .tensor import SparseTensor
+from .utils._public import publish
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,3 +20,4 @@ __all__ = [
     "TuckerDecomposition",
     "WordRankEmbedding",
 ]
+publish(globals())

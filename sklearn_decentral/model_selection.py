@@ -12,12 +12,11 @@ from numpy import ndarray
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from ._checks import check_integer, check_real
-from .decomposition import CPDecomposition, TuckerDecomposition
-from .decomposition._base import Decomposition
-from .decomposition._hold_out import HoldOut, hold_out
-from .distributed import Shard
-from .metrics import core_consistency, factor_match_score
+from .backends import get_backend
+from .base import agreeing
+from .decomposition import Decomposition, HoldOut
+from .distributed import Communicator, Shard
+from .utils._checks import check_integer, check_real
 
 __all__ = ["RankSelection", "select_n_components"]
 
@@ -89,10 +88,20 @@ def select_n_components(
 
     Examples
     --------
+    >>> from sklearn_decentral import CPDecomposition
     >>> X = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).normal(size=(3, 9, 2)))
     >>> select_n_components(CPDecomposition(random_state=0), X, [1, 2, 3]).best_n_components
     2
     """
+    _check_search(estimator, X, held_out, n_starts)
+    ranks = _distinct(candidates)
+    template = clone(estimator).set_params(warm_start=False, n_components=ranks[0])
+    if random_state is not None:
+        template.set_params(random_state=random_state)
+    return _search(template, X, ranks, float(held_out), int(n_starts))
+
+
+def _check_search(estimator: Any, X: Any, held_out: float, n_starts: int) -> None:
     if not isinstance(estimator, Decomposition):
         raise TypeError(f"estimator must be one of the decompositions, got {estimator!r}.")
     if isinstance(X, Shard):
@@ -103,16 +112,18 @@ def select_n_components(
     check_real("held_out", held_out, positive=True)
     if held_out >= 1:
         raise ValueError(f"held_out must be a share below 1, got {held_out}.")
-    ranks, held_out, n_starts = _distinct(candidates), float(held_out), int(n_starts)
-    template = clone(estimator).set_params(warm_start=False, n_components=ranks[0])
-    if random_state is not None:
-        template.set_params(random_state=random_state)
-    with (
-        template._job(X, candidates=ranks, held_out=held_out, n_starts=n_starts) as job,
-        job.team.together(),
-    ):
-        generator = np.random.default_rng(job.seed)
-        split = hold_out(template, X, held_out, generator)
+
+
+def _search(
+    template: Any, X: Any, ranks: list[Any], held_out: float, n_starts: int
+) -> RankSelection:
+    settings = {"candidates": ranks, "held_out": held_out, "n_starts": n_starts}
+    with Communicator.assemble(get_backend(template.backend)) as comm:
+        with agreeing(template, comm, X, **settings) as context:
+            pass
+        generator = np.random.default_rng(context.seed)
+        with comm.together():
+            split = template.hold_out(X, held_out, generator)
     ranks.sort(key=lambda rank: _size(rank, getattr(split.training, "shape", (1,))))
     seeds = generator.integers(2**31, size=n_starts).tolist()
 
@@ -120,16 +131,18 @@ def select_n_components(
     for rank in ranks:
         trial = _try(clone(template).set_params(n_components=rank), X, split, seeds)
         rows.append((math.sqrt(trial.errors.sum()), trial.consistency, trial.agreement))
-        if best is None or job.team.follow_first(trial.beats(best)):
+        if best is None or comm.share(trial.beats(best))[0]:
             best = trial
     assert best is not None
     names = np.array(ranks) if all(map(np.isscalar, ranks)) else np.fromiter(ranks, object)
-    table = dict(
-        zip(("held_out_error", "core_consistency", "agreement"), np.array(rows).T, strict=True)
+    measures = zip(
+        ("held_out_error", "core_consistency", "agreement"), np.array(rows).T, strict=True
     )
     for warning in best.warnings:
-        warnings.warn(warning.message, stacklevel=2)
-    return RankSelection(best.model.n_components, best.model, {"n_components": names} | table)
+        warnings.warn(warning.message, stacklevel=3)
+    return RankSelection(
+        best.model.n_components, best.model, {"n_components": names} | dict(measures)
+    )
 
 
 def _distinct(candidates: Any) -> list[Any]:
@@ -170,11 +183,9 @@ def _try(estimator: Any, X: Any, split: HoldOut, seeds: list[int]) -> _Trial:
             clone(estimator).set_params(random_state=seed).fit(split.training) for seed in seeds
         ]
         model = min(fits, key=lambda fit: round(fit.history_["objective"][-1], 9))
-        errors, agreement, consistency = split.squared_errors(model), math.nan, math.nan
-        if len(fits) > 1 and not isinstance(model, TuckerDecomposition):
-            agreement = fmean(factor_match_score(model, f) for f in fits if f is not model)
+        errors, agreement, own = split.squared_errors(model), math.nan, model.named_factors()
+        if len(fits) > 1 and own.weights is not None:
+            agreement = fmean(own.match(fit.named_factors()) for fit in fits if fit is not model)
         warnings.simplefilter("always", ConvergenceWarning)
         model.set_params(warm_start=True).fit(X).set_params(warm_start=False)
-    if isinstance(model, CPDecomposition):
-        consistency = core_consistency(model, X)
-    return _Trial(model, errors, consistency, agreement, caught)
+    return _Trial(model, errors, model.core_consistency(X), agreement, caught)

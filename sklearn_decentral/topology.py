@@ -17,8 +17,9 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, issparse
 from scipy.sparse.csgraph import connected_components, shortest_path
 
-from ._checks import check_integer, check_memory, check_option
-from ._spectrum import MOST_DENSE_NODES, lowest_eigenvalue, second_modulus
+from .compute._memory import check_memory
+from .compute._spectrum import MOST_DENSE_NODES, lowest_eigenvalue, second_modulus
+from .utils._checks import check_integer, check_option
 
 __all__ = [
     "Topology",
@@ -115,6 +116,9 @@ class _Complete(Topology):
         self.name, self.n_nodes = "complete", n_nodes
         self.rho = 0.0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return complete, (self.n_nodes,)
+
     @cached_property
     def matrices(self) -> tuple[csr_array, ...]:  # type: ignore[override]
         return (_circulant(self.n_nodes, range(_count(self.n_nodes, self.n_nodes))),)
@@ -124,6 +128,9 @@ class _Complete(Topology):
 
 
 class _Star(Topology):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return star, (self.n_nodes,)
+
     def _spectra(self) -> list[np.ndarray]:
         return [np.array([1, 1 - 1 / self.n_nodes, 0])] if self.n_nodes > MOST_DENSE_NODES else []
 

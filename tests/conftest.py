@@ -8,7 +8,7 @@ os.environ.update(NO_GCE_CHECK="true", MPLBACKEND="agg")
 
 collect_ignore = ["start_with_tf_config.py", "distributed/lose_a_rank.py"]  # Scripts.
 if find_spec("gensim") is None:
-    collect_ignore.append("embedding/against_gensim.py")
+    collect_ignore.append("embedding/vectors/against_gensim.py")
 
 
 @pytest.fixture(scope="session")

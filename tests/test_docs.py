@@ -1,8 +1,11 @@
 """The manual's code runs as it stands."""
 
+import doctest
 import re
 
 import pytest
+
+from sklearn_decentral import SparseTensor
 
 from .launch import ROOT, require
 
@@ -23,3 +26,9 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
 def test_every_example_is_run_by_a_test():
     tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/*.py"))
     assert [p.name for p in ROOT.glob("examples/*.py") if f'"{p.name}"' not in tests] == []
+
+
+def test_the_example_of_a_method_runs():
+    """doctest skips the methods of a class that is published under another module."""
+    (example,) = doctest.DocTestFinder().find(SparseTensor.from_dataframe.__func__)
+    assert doctest.DocTestRunner().run(example) == (0, 3)

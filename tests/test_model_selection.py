@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from sklearn_decentral import DEDICOM, PARAFAC2, CPDecomposition, SparseTensor, TuckerDecomposition
-from sklearn_decentral.decomposition import _hold_out
+from sklearn_decentral.decomposition.data import _hold_out
 from sklearn_decentral.model_selection import select_n_components
 
-from .decomposition import test_dedicom
+from .decomposition.dedicom import test_dedicom
 from .tensors import all_entries, hide, planted, planted_nonnegative, random_dense, to_sparse
 
 NOISY = planted((20, 15, 12), 3, noise=0.3)
@@ -48,7 +48,7 @@ def test_planted_ranks_are_found(estimator, X):
 def test_the_error_on_hidden_zeros_needs_no_list_of_them(kind, monkeypatch):
     monkeypatch.setattr(_hold_out, "_is_compact", lambda X: False)
     X = random_dense((6, 9, 9), density=0.3)
-    split = _hold_out.hold_out(kind(), to_sparse(X), 0.25, np.random.default_rng(0))
+    split = kind().hold_out(to_sparse(X), 0.25, np.random.default_rng(0))
     model = kind(tol=0, max_iter=3, random_state=0).fit(split.training)
     residual = all_entries(model, X.shape) / (1 - split.share) - X
     expected = np.sum(residual[*split.coords] ** 2) + split.share * np.sum(residual[X == 0] ** 2)

@@ -17,8 +17,8 @@ from sklearn_decentral import (
     SparseTensor,
     TuckerDecomposition,
     WordRankEmbedding,
-    _threads,
 )
+from sklearn_decentral.compute import _threads
 
 from .embedding.corpora import topical
 from .tensors import all_entries

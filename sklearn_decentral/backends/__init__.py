@@ -1,13 +1,14 @@
 """Backends move arrays between processes. They know no model."""
 
+from ..utils._public import publish
 from ._base import Backend
 from ._connection import BackendError, Traffic
 from ._horovod import HorovodBackend
 from ._launcher import detect_launch
 from ._mpi import MPIBackend
-from ._ring import RingGossipBackend
 from ._serial import SerialBackend
 from ._transport import Transport
+from .ring._backend import RingGossipBackend
 
 _BY_NAME: dict[str, type[Backend]] = {
     "serial": SerialBackend,
@@ -39,3 +40,4 @@ __all__ = [
     "detect_launch",
     "get_backend",
 ]
+publish(globals())

@@ -9,10 +9,9 @@ from functools import partial
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._checks import check_real
+from ..utils._checks import check_real
 from ._connection import BackendError, Connection, Pending, Traffic
-from ._parts import allreduce_in_parts, exchange_in_parts
-from ._transport import Transport
+from ._transport import Transport, allreduce_in_parts, exchange_in_parts
 
 _connections: dict[Hashable, Connection] = {}
 _connecting = threading.RLock()

@@ -1,8 +1,27 @@
-"""Tensor decompositions."""
+"""Tensor decompositions, and what a new one is built from."""
 
-from ._cp import CPDecomposition
-from ._dedicom import DEDICOM
-from ._parafac2 import PARAFAC2
-from ._tucker import TuckerDecomposition
+from ._base import Decomposition
+from ._contracts import Iterate, Model, SweepSolver
+from ._named_factors import NamedFactors
+from ._tensor_decomposition import TensorDecomposition
+from .cp._estimator import CPDecomposition
+from .data._data import Data
+from .data._hold_out import HoldOut
+from .dedicom._estimator import DEDICOM
+from .parafac2._estimator import PARAFAC2
+from .tucker._estimator import TuckerDecomposition
 
-__all__ = ["DEDICOM", "PARAFAC2", "CPDecomposition", "TuckerDecomposition"]
+__all__ = [
+    "DEDICOM",
+    "PARAFAC2",
+    "CPDecomposition",
+    "Data",
+    "Decomposition",
+    "HoldOut",
+    "Iterate",
+    "Model",
+    "NamedFactors",
+    "SweepSolver",
+    "TensorDecomposition",
+    "TuckerDecomposition",
+]

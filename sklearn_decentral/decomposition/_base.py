@@ -1,13 +1,11 @@
-"""What all decompositions share: labels, warm starts, and running the iteration loop."""
+"""What all decompositions share: labels, warm starts, and the loop of sweeps."""
 
 import math
 import warnings
+from abc import abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from functools import partial, wraps
-from itertools import zip_longest
-from numbers import Integral
-from typing import Any
+from dataclasses import KW_ONLY, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,65 +13,81 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._checks import check_integer, check_option, check_real
-from .._estimator import DistributedEstimator, Job, Progress
-from .._labels import (
-    Labels,
-    Names,
-    as_index,
-    definite,
-    is_indexed_by,
-    match,
-    mode_order,
-    read_labels,
-    read_list_labels,
-)
-from ..distributed import keeps_shards, unwrap
+from ..base import Attributes, FitContext, Solver, with_parameters
+from ..base._estimator import DistributedEstimator
+from ..distributed import unwrap
 from ..tensor import SparseTensor
 from ..tensor._convert import Tensor
 from ..tensor._labelled import Labelled
-from ._data import Data
-from ._entries import find_cells
-from ._loop import N_SPARE_STARTS, Loop, Run
-from ._plan import Plan
-from ._source import local_data
-from ._unobserved import Masks, blank, is_unobserved
+from ..utils._checks import check_flag, check_integer, check_option, check_real
+from ..utils._labels import Labels, Names, as_index, definite, is_indexed_by, match
+from ._contracts import Model, SweepSolver
+from ._loop import Loop
+from ._named_factors import NamedFactors, find_mode
+from ._output import ByMode
+from ._sweeping import Sweeping
+from .data._cells import find_cells
+from .data._data import Data
+from .data._held_tensor import local_data
+from .data._hold_out import HoldOut
+from .data._unobserved import Masks, blank, find_unobserved, is_unobserved
 
-Attributes = dict[str, Any]
 
-
+@with_parameters
 class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator):
     """Base of the models that have one factor for each mode of a tensor."""
 
-    init: Any
-    tol: float
-    nonnegative: bool | Sequence[int | str]
+    n_components: Any = 2
+    _: KW_ONLY
+    tol: float = 1e-7
 
-    factors_: list[np.ndarray]
-    labels_: tuple[np.ndarray | None, ...]
-    mode_names_: tuple[Hashable, ...] | None
-    n_features_in_: int
-    n_iter_: int
-    relative_error_: float
+    # A model that declares one of these as a parameter gets it checked and used.
+    if TYPE_CHECKING:
+        init: Any = field(init=False)
+        nonnegative: Any = field(init=False)
+    init, nonnegative, n_init, extrapolate = "random", False, 1, True
+    _named_starts: ClassVar[tuple[str, ...]] = ("orthogonal", "random")
 
-    _labels: tuple[Labels, ...]  # What new data and cells are aligned on.
-    _absent: float  # What dense new data has at the labels that it lacks.
-    _unobserved: Masks
+    factors_: list[np.ndarray] = field(init=False)
+    labels_: tuple[np.ndarray | None, ...] = field(init=False)
+    mode_names_: Names = field(init=False)
+    n_features_in_: int = field(init=False)
+    relative_error_: float = field(init=False)
+    _labels: tuple[Labels, ...] = field(init=False)  # What new data and cells are aligned on.
+    _absent: float = field(init=False)  # What dense new data has at the labels that it lacks.
+    _unobserved: Masks = field(init=False)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "labels_" in state and "_labels" not in state:  # From release 0.1.
-            state = dict(state)
-            of_table = state.pop("_table_labels", ())
-            pairs = zip_longest(state["labels_"], of_table)
-            state["labels_"] = tuple(table if own is None else own for own, table in pairs)
-            labels = list(state["labels_"])
-            if "projections_" in state:
-                labels[1] = state.pop("_row_labels", None)
-                state.setdefault("_heights", np.array([len(P) for P in state["projections_"]]))
-            was_table = "feature_names_in_" in state or any(t is not None for t in of_table)
-            absent = math.nan if was_table and "relations_" not in state else 0
-            state |= {"_labels": tuple(labels), "_absent": absent, "_unobserved": {}}
-        super().__setstate__(state)
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like, table, DataArray, SparseTensor, or a sparse tensor of another library
+            The whole data on every rank, or this rank's part in a ``Shard``. PARAFAC2 also takes
+            a list of slices.
+        y : ignored
+        **params
+            Metadata for the callbacks.
+        """
+        # ScoringMonitor scores nothing without targets, though ``score`` ignores them.
+        return self._fit(X, np.zeros(1) if y is None else y, params)
+
+    def named_factors(self) -> NamedFactors:
+        """Return the factors with their labels, to read, plot or compare."""
+        check_is_fitted(self)
+        model, factors = self._as_model(), {}
+        for mode in model.named_modes():
+            factor, mask = self.factors_[mode], self._unobserved.get((mode,))
+            factors[mode] = factor if mask is None else blank({(0,): mask}, factor.copy())
+        return NamedFactors(factors, self._labels, self.mode_names_, model.component_weights())
+
+    def core_consistency(self, X: Any) -> float:
+        """Return :func:`~sklearn_decentral.metrics.core_consistency`, or NaN for other models."""
+        return math.nan
+
+    @abstractmethod
+    def hold_out(self, X: Any, share: float, generator: np.random.Generator) -> HoldOut:
+        """Split X into what to fit and a share of hidden cells, as the rank search does."""
 
     def top_labels(self, mode: int | str, n: int = 5) -> list[list[Any]]:
         """List, for each component, the labels with the largest absolute loadings in a mode.
@@ -85,11 +99,9 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         n : int, default=5
             How many labels to list, the strongest first. An unlabelled mode gives indices.
         """
-        check_is_fitted(self)
+        named = self.named_factors()
         check_integer("n", n)
-        position = find_mode(mode, len(self.factors_), self.mode_names_)
-        if (factor := self._readable_factors().get(position)) is None:
-            raise ValueError(f"Mode {mode!r} was left whole, so it has no components.")
+        factor = named.factors[position := named.find(mode)]
         n_known = int(np.sum(~np.isnan(factor[:, 0])))
         top = np.argsort(-np.abs(factor.T), axis=1, kind="stable")[:, : min(int(n), n_known)]
         labels = self.labels_[position]
@@ -105,12 +117,12 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         ``library="polars"`` they are the first column. A mode that is left whole has no frame,
         and an index with no observed cell has NaN.
         """
-        check_is_fitted(self)
+        named = self.named_factors()
         check_option("library", library, ("pandas", "polars"))
-        frames = _ByMode()
+        frames = ByMode()
         frames.names = self.mode_names_ or ()
-        for mode, factor in self._readable_factors().items():
-            name, labels = self.mode_names_[mode] if self.mode_names_ else mode, self.labels_[mode]
+        for mode, factor in named.factors.items():
+            name, labels = named.name(mode), self.labels_[mode]
             labels = np.arange(len(factor)) if labels is None else labels
             columns = {f"component {r}": column.copy() for r, column in enumerate(factor.T)}
             if library == "pandas":
@@ -137,29 +149,31 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         check_is_fitted(self)
         if isinstance(cells := unwrap(cells), SparseTensor):
             Labelled.read(cells, self.mode_names_)  # Refuses another order of modes.
-        labels = tuple(map(definite, self._labels))
-        coords = find_cells(cells, self._shape(), labels, self.mode_names_)
-        values = self._entries(coords)
+        model, labels = self._as_model(), tuple(map(definite, self._labels))
+        coords = find_cells(cells, model.shape(), labels, self.mode_names_)
+        values = model.evaluate(coords)
         if self._unobserved:
             values[is_unobserved(self._unobserved, coords)] = np.nan
         return values
 
-    def _entries(self, coords: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+    @abstractmethod
+    def _as_model(self) -> Model:
+        """Wrap the fitted attributes."""
 
-    def _shape(self) -> tuple[int, ...]:
-        return tuple(factor.shape[0] for factor in self.factors_)
+    @abstractmethod
+    def _split(self, training: Any, context: FitContext) -> Data:
+        """Take this rank's share of the tensor."""
 
-    def _readable_factors(self) -> dict[int, np.ndarray]:
-        """Return the factors that have a row for each index, with NaN in unobserved rows."""
-        return {mode: self._readable_factor(mode) for mode in self._modes_with_factors()}
+    @abstractmethod
+    def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:
+        """Return the solver. ``given`` is the start that the user or the last fit gave, if any."""
 
-    def _readable_factor(self, mode: int) -> np.ndarray:
-        factor, mask = self.factors_[mode], self._unobserved.get((mode,))
-        return factor if mask is None else blank({(0,): mask}, factor.copy())
+    @property
+    def _n_features_out(self) -> int:
+        return self._as_model().n_loadings()
 
-    def _modes_with_factors(self) -> list[int]:
-        return [mode for mode, f in enumerate(self.factors_) if isinstance(f, np.ndarray)]
+    def _find_unobserved(self, data: Data, attributes: Attributes) -> Masks:
+        return find_unobserved(data)
 
     def _unobserved_in_samples(self) -> Masks:
         """Return the masks that hold for new samples too."""
@@ -173,7 +187,13 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        for rank in self._listed_ranks():
+            check_integer("n_components", rank)
         check_real("tol", self.tol)
+        check_integer("n_init", self.n_init)
+        check_flag("extrapolate", self.extrapolate)
+        if isinstance(self.init, str):
+            check_option("init", self.init, self._named_starts)
         if not isinstance(
             self.nonnegative, bool | np.bool_ | list | tuple | range | set | np.ndarray
         ):
@@ -181,57 +201,39 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
                 f"nonnegative must be True, False or a list of modes, got {self.nonnegative!r}."
             )
 
+    def _listed_ranks(self) -> list[Any]:
+        return [self.n_components]
+
     def _nonnegative_modes(self, order: int, names: Sequence[Hashable] | None) -> frozenset[int]:
         if isinstance(self.nonnegative, bool | np.bool_):
             return frozenset(range(order if self.nonnegative else 0))
         return frozenset(find_mode(mode, order, names, "nonnegative") for mode in self.nonnegative)
 
-    def _iterate(self, job: Job, X: Any, y: Any, plan: Plan) -> Run:
-        """Run the loop, and store the model."""
-        team, search = job.team, plan.unpack(job)
+    def _make_solver(self, training: Any, context: FitContext) -> Solver:
+        data, attributes, given = (
+            self._split(training, context),
+            training.attributes,
+            training.start,
+        )
+        data = replace(data, nonnegative=training.nonnegative)
+        data.require_observations()
+        given = given and [
+            f if f is None else context.comm.follow_first(f.astype(float)) for f in given
+        ]
+        solver, generator = self._sweep_solver(data, given), np.random.default_rng(context.seed)
+        loop = Loop(
+            lambda number: solver.start(number, generator), solver.sweep, self.max_iter, self.tol
+        )
+        loop.extrapolate, loop.n_fixed = self.extrapolate, solver.n_fixed
         # A start that the user gave or a fixed number of sweeps leaves no room for spare starts.
-        is_wild = plan.is_wild if self.tol and self._chooses_start() else None
-        n_starts = plan.n_starts if self._chooses_start() else 1
-        n_sweeps = int(self.max_iter) * (n_starts + N_SPARE_STARTS * bool(is_wild))
-        # ScoringMonitor scores nothing without targets, though ``score`` ignores them.
-        progress = Progress(self, team, n_sweeps, X, np.zeros(1) if y is None else y)
+        if not given:
+            loop.n_starts = self.n_init
+            loop.is_wild = solver.is_wild if self.tol and data.observed is not None else None
 
-        state = partial(plan.pack, job, search)
+        def describe_data() -> Attributes:
+            return attributes | {"_unobserved": self._find_unobserved(data, attributes)}
 
-        def describe(run: Run) -> Attributes:
-            history = {"objective": np.array(run.errors)}
-            return plan.describe(run.last) | {"n_iter_": run.n_iter, "history_": history}
-
-        def report(run: Run) -> bool:
-            job.checkpoint.save_if_due(state)
-            if self.verbose and team.rank == 0:
-                print(f"Sweep {run.n_iter}: relative error {run.last.error:.9f}")
-            if not progress.watched:
-                return False
-            # Alone, a rank describes the model only if a callback asks for it.
-            return progress.step(
-                "sweep", partial(describe, run) if team.size == 1 else describe(run).copy
-            )
-
-        if search.current and job.checkpoint.was_stopped:
-            search.current.interrupted = report(search.current)
-        settings = self.max_iter, self.tol, plan.extrapolate, plan.n_fixed, is_wild
-        run = Loop(plan.sweep, report, *settings).best_of(plan.start, n_starts, search)
-        interrupted = bool(search.current and search.current.interrupted)
-        job.checkpoint.save_last(state, finished=not interrupted)
-        self._store(describe(run))
-        progress.finish()
-        return replace(run, interrupted=interrupted)
-
-    def _is_warm(self) -> bool:
-        return bool(self.warm_start) and hasattr(self, "factors_")
-
-    def _chooses_start(self) -> bool:
-        return isinstance(self.init, str) and not self._is_warm()
-
-    def _warn_unless_converged(self, run: Run) -> None:
-        if self.tol and not (run.converged or run.interrupted):
-            self._warn_unconverged(self.tol)
+        return Sweeping(solver, loop, generator, describe_data)
 
     def _warm_factors(
         self, first_mode: int, shapes: Sequence[tuple[int, int]], described: Attributes
@@ -240,7 +242,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         factors = list(self.factors_[first_mode:])
         pairs = zip(self._labels[first_mode:], described["_labels"][first_mode:], strict=False)
         for mode, (old, new) in enumerate(pairs):
-            has_rows = first_mode + mode in self._modes_with_factors()
+            has_rows = first_mode + mode in self._as_model().named_modes()
             if has_rows and (rows := match(new, among=old)) is not None:
                 # A new label starts small, not at zero, where a block of them could stay for good.
                 small = np.random.default_rng(mode).random((len(new), factors[mode].shape[1]))
@@ -253,55 +255,9 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         return factors
 
 
-class _ByMode(dict):
-    """Keyed by the modes' names, and answers to their positions too."""
-
-    names: tuple[Hashable, ...] = ()
-
-    def __missing__(self, mode: Any) -> Any:
-        if mode in range(len(self.names)) and self.names[mode] in self:
-            return self[self.names[mode]]
-        raise KeyError(mode)
-
-
-def keeps_labels(cls: Any) -> Any:
-    """Index ``set_output("pandas")``'s tables by the samples' labels, and keep Shards."""
-    unlabelled_transform = cls.transform
-
-    @wraps(unlabelled_transform)
-    def transform(self: Any, X: Any) -> Any:
-        part, fitted = unwrap(X), getattr(self, "mode_names_", None)
-        if hasattr(X, "iloc") and fitted and mode_order(read_labels(X)[1], fitted):
-            X = part = X.T  # scikit-learn takes the result's index from this table.
-        result = unlabelled_transform(self, X)
-        if not hasattr(result, "iloc"):
-            return result
-        if hasattr(part, "iloc"):
-            return result.set_axis(part.index)
-        labels, name = read_list_labels(part) if isinstance(part, list | tuple) else (None, None)
-        by_mode, names = read_labels(part)
-        if by_mode:
-            mode = (mode_order(names, fitted) or [0])[0]
-            labels, name = by_mode[mode], names[mode] if names else None
-        return result if labels is None else result.set_axis(as_index(np.asarray(labels), name))
-
-    cls.transform = transform
-    return keeps_shards(cls)
-
-
 def describe_modes(labels: Sequence[Labels], names: Names) -> Attributes:
     """Return the fitted attributes that hold labels and mode names."""
     return {"_labels": tuple(labels), "labels_": tuple(map(definite, labels)), "mode_names_": names}
-
-
-def find_mode(mode: Any, order: int, names: Sequence[Hashable] | None, what: str = "mode") -> int:
-    """Return the position of a mode that is given by position or by name."""
-    if isinstance(mode, Integral) and not isinstance(mode, bool) and -order <= int(mode) < order:
-        return int(mode) % order
-    if names and mode in names:
-        return names.index(mode)
-    known = f" or one of {list(names)}" if names else ""
-    raise ValueError(f"{what} must be a position below {order}{known}, got {mode!r}.")
 
 
 def share_explained(explained: float, data: Data, aligned: Tensor, whole: Tensor) -> float:

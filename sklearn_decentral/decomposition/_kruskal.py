@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from .._linalg import khatri_rao
-from ..tensor._dense_block import DenseBlock
-from ..tensor._sparse_block import SparseBlock
-from ._data import Data
+from ..compute._linalg import khatri_rao
+from ..tensor.blocks._dense import DenseBlock
+from ..tensor.blocks._sparse import SparseBlock
+from .data._data import Data
 
 # Below this share of |X|², the expanded square has lost too many digits to cancellation.
 CANCELLATION = 1e-6
@@ -71,16 +71,21 @@ def squared_distance(data: Data, factors: list[np.ndarray], estimate: float | No
     factors = [factor.astype(np.float64, copy=False) for factor in factors]
     dense = isinstance(data.block, DenseBlock)
     if data.observed is not None:
-        return float(data.partition.team.sum(np.array([_sum_residuals(data, factors)]))[0])
+        return float(data.partition.comm.sum(np.array([_sum_residuals(data, factors)]))[0])
     if estimate is None and (not dense or data.dtype == np.float64):
         inner = np.einsum("ir,ir", data.mttkrp(factors, 0), factors[0])
         model = math.prod(data.gram(factor, mode) for mode, factor in enumerate(factors))
         inner = data.partition.sum_over_rows(0, inner)
         estimate = float(data.sum_of_squares - 2 * inner + np.sum(model))
-        estimate = data.partition.team.follow_first(estimate)
+        estimate = data.partition.comm.follow_first(estimate)
     if estimate is not None and (not dense or estimate > CANCELLATION * data.sum_of_squares):
         return max(estimate, 0.0)
-    return float(data.partition.team.sum(np.array([_sum_residuals(data, factors)]))[0])
+    return float(data.partition.comm.sum(np.array([_sum_residuals(data, factors)]))[0])
+
+
+def squared_norm(weights: np.ndarray, factors: list[np.ndarray]) -> float:
+    """Return a model's sum of squares over all cells."""
+    return float(weights @ math.prod(f.T @ f.astype(float) for f in factors) @ weights)
 
 
 def _sum_residuals(data: Data, factors: list[np.ndarray]) -> float:

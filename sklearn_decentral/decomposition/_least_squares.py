@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 from numpy import ndarray
 
-from .._linalg import invert_gram
-from .._simd import inlined, kernel, summing_kernel
-from .._tall import multiply
-from .._threads import run_on_rows
+from ..compute._factor_products import multiply
+from ..compute._linalg import invert_gram
+from ..compute._simd import inlined, kernel, summing_kernel
+from ..compute._threads import run_on_rows
 
 _DAMPING = {"float64": 1e-9, "float32": 3e-6}  # Of a row's Gram matrix, to outweigh its rounding.
 _REFINEMENTS = 2
@@ -150,9 +150,14 @@ def _solve_rows(
 
 @summing_kernel
 def solve_row(
-    gram: ndarray, b: ndarray, nonnegative: bool, damping: float, x: ndarray, free: ndarray,
+    gram: ndarray,
+    b: ndarray,
+    nonnegative: bool,
+    damping: float,
+    x: ndarray,
+    free: ndarray,
     scratch: ndarray,
-) -> None:  # fmt: skip
+) -> None:
     """Overwrite ``x``, whose nonzeros are a guess of the solution's, by block principal pivoting.
 
     All variables that break the optimality conditions change sides at once. When that stops

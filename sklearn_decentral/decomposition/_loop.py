@@ -2,32 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from .._tall import step_beyond
-
-# A smaller fall of the squared error could be rounding, which differs between backends.
-_SIGNIFICANT = 1e-12
+from ..compute._factor_products import step_beyond
+from ._contracts import Iterate, State
 
 _FIRST_STEP, _LONGEST_STEP = 0.5, 1.0
 _GROWTH, _SHRINKAGE = 1.1, 0.7
 N_SPARE_STARTS = 3
-
-State = list[np.ndarray]
-
-
-@dataclass(frozen=True)
-class Iterate:
-    """The model after a sweep."""
-
-    state: State  # What the next sweep starts from.
-    derived: Any  # The rest of the model, which a sweep computes afresh.
-    error: float  # Relative, and the same on every rank.
-
-    def improves_on(self, other: "Iterate") -> bool:
-        return self.error**2 < other.error**2 - _SIGNIFICANT
 
 
 @dataclass
@@ -40,7 +21,6 @@ class Run:
     behind: State | None = None  # The state before the last, if the next sweep extrapolates.
     step: float = _FIRST_STEP
     converged: bool = False
-    interrupted: bool = False
 
     @property
     def n_iter(self) -> int:
@@ -48,49 +28,49 @@ class Run:
 
 
 @dataclass
-class Search:
-    """How far the starts have got."""
+class Loop:
+    """Sweeps from numbered starts, each until its error stops falling."""
+
+    start: Callable[[int], State]
+    sweep: Callable[[State], Iterate]
+    max_iter: int
+    tol: float
+    n_starts: int = 1
+    extrapolate: bool = True
+    n_fixed: int = 0  # As in SweepSolver, like the next.
+    is_wild: Callable[[Iterate], bool] | None = None
 
     number: int = 0  # Of the current start.
     current: Run | None = None
     best: Run | None = None  # Of the earlier starts.
 
-
-@dataclass(frozen=True)
-class Loop:
-    """Repeats ``sweep`` until the error stops falling, or ``report`` returns True."""
-
-    sweep: Callable[[State], Iterate]
-    report: Callable[[Run], bool]
-    max_iter: int
-    tol: float
-    extrapolate: bool
-    n_fixed: int = 0  # The first arrays of the state that are never extrapolated.
-    # Tells a model that is surely a poor local minimum, and so earns a spare start.
-    is_wild: Callable[[Iterate], bool] | None = None
-
-    def best_of(
-        self, start: Callable[[int], State], n_starts: int = 1, search: Search | None = None
-    ) -> Run:
-        """Run from numbered starts, or go on with a search, and keep the first of the best."""
-        search = search or Search()
-        while True:
-            if (run := search.current) is None:
-                origin = start(search.number)
-                first = self.sweep(origin)
-                search.current = run = Run(origin, first, [first.error])
-                del origin, first
-                run.interrupted = self.report(run)
-            while not (run.interrupted or run.converged or run.n_iter == self.max_iter):
-                self._advance(run)
-                run.errors.append(run.last.error)
-                run.interrupted = self.report(run)
-            best = search.best
-            best = run if best is None or run.last.improves_on(best.last) else best
+    def step(self) -> bool:
+        """Take one sweep, or return False if all starts have ended."""
+        if self.current and not (self.current.converged or self.current.n_iter >= self.max_iter):
+            self._advance(self.current)
+            self.current.errors.append(self.current.last.error)
+            return True
+        if self.current:
+            best = self.winner()
             n_spares = N_SPARE_STARTS if self.is_wild and self.is_wild(best.last) else 0
-            if run.interrupted or search.number + 1 >= n_starts + n_spares:
-                return best
-            search.number, search.current, search.best = search.number + 1, None, best
+            if self.number + 1 >= self.n_starts + n_spares:
+                return False
+            self.number, self.current, self.best = self.number + 1, None, best
+        first = self.sweep(origin := self.start(self.number))
+        self.current = Run(origin, first, [first.error])
+        return True
+
+    def winner(self) -> Run:
+        """Return the first of the best starts so far."""
+        run, best = self.current, self.best
+        assert run is not None
+        return run if best is None or run.last.improves_on(best.last) else best
+
+    def run(self) -> State:
+        """Take all steps, and return the best state."""
+        while self.step():
+            pass
+        return self.winner().last.state
 
     def _advance(self, run: Run) -> None:
         """Take one sweep.
@@ -111,7 +91,8 @@ class Loop:
         small_gain = current.error - new.error < self.tol
         # Overshooting also gains little, so only a plain sweep can end the run.
         run.converged = bool(self.tol > 0 and small_gain and is_plain)
-        if self.extrapolate and new.improves_on(current) and not small_gain:
+        has_room = self.extrapolate and self.n_fixed < len(origin)
+        if has_room and new.improves_on(current) and not small_gain:
             run.behind = current.state
         run.origin, run.last = origin, new
 

@@ -1,22 +1,24 @@
 """What all estimators share when they run on several processes."""
 
-from ._agreement import agree_on_data, agree_on_parameters, fingerprint, model_parameters
-from ._checkpoint import Checkpoint, Rows
+from ._agreement import compare_data, describe_settings, fingerprint, model_parameters
+from ._checkpoint import Checkpoint, Rows, Saved, Snapshot
+from ._communicator import Communicator
 from ._nodes import Nodes, mean_in_order
 from ._partition import Partition
 from ._shard import Shard, is_empty_shard, keeps_shards, unwrap
-from ._team import Team
 from ._unite import unite_labels
 
 __all__ = [
     "Checkpoint",
+    "Communicator",
     "Nodes",
     "Partition",
     "Rows",
+    "Saved",
     "Shard",
-    "Team",
-    "agree_on_data",
-    "agree_on_parameters",
+    "Snapshot",
+    "compare_data",
+    "describe_settings",
     "fingerprint",
     "is_empty_shard",
     "keeps_shards",

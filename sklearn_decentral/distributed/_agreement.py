@@ -10,7 +10,7 @@ from scipy.sparse import find, issparse
 from sklearn.base import BaseEstimator
 
 from ..backends import detect_launch
-from ._team import Team
+from ._communicator import Communicator
 
 _MAY_DIFFER = ("backend", "checkpoint", "n_threads", "verbose")
 
@@ -21,37 +21,32 @@ def model_parameters(estimator: BaseEstimator) -> dict[str, Any]:
     return {name: value for name, value in parameters.items() if name not in _MAY_DIFFER}
 
 
-def agree_on_parameters(team: Team, estimator: BaseEstimator, **state: Any) -> None:
-    """Compare the estimators' parameters, and any other ``state`` that the fit starts from."""
-    if team.size == 1:
-        return
-    with team.together():
-        described = {n: _describe(v) for n, v in (model_parameters(estimator) | state).items()}
-    team.require_same("parameters", dict(enumerate(team.share(described))))
+def describe_settings(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Put values into words that are the same in every process."""
+    return {name: _describe(value) for name, value in settings.items()}
 
 
-def agree_on_data(team: Team, contents: Any, sharded: bool) -> None:
+def compare_data(comm: Communicator, prints: list[str], sharded: bool) -> None:
     """Check by fingerprint that whole data is the same on all ranks, and that shards are not."""
-    if team.size == 1:
+    if comm.size == 1:
         if sharded and (launch := detect_launch()).size > 1:
             raise ValueError(
                 f"X is a Shard and {launch.launcher} started {launch.size} processes, but the "
                 "backend is serial, so each would fit its own part alone. Pass backend=."
             )
         return
-    prints = team.share(fingerprint(contents))
     odd = [rank for rank, theirs in enumerate(prints) if theirs != prints[0]]
     if odd and not sharded:
-        team.refuse(
+        comm.refuse(
             ValueError(
                 f"Ranks 0 and {odd[0]} were given different data. Pass the same data on every "
                 "rank, or wrap each rank's part in Shard."
             )
         )
     if sharded and not odd:
-        team.refuse(
+        comm.refuse(
             ValueError(
-                f"Every rank's Shard holds the same data, which would count {team.size} times. "
+                f"Every rank's Shard holds the same data, which would count {comm.size} times. "
                 "Give each rank its own part, or pass the data without Shard."
             )
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._files import replacing
+from ..utils._files import replacing
 
 FORMAT_VERSION = 1
 

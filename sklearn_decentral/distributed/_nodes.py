@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from .._threads import split_evenly
-from ._team import Team
+from ..compute._threads import split_evenly
+from ._communicator import Communicator
 
 
 def mean_in_order(rows: np.ndarray) -> np.ndarray:
@@ -22,32 +22,32 @@ def mean_in_order(rows: np.ndarray) -> np.ndarray:
 class Nodes:
     """Consecutive blocks of nodes, one block a rank. Arrays have one row for each own node."""
 
-    def __init__(self, team: Team, counts: Sequence[int]) -> None:
-        self.team = team
+    def __init__(self, comm: Communicator, counts: Sequence[int]) -> None:
+        self.comm = comm
         self.blocks = [range(*ends) for ends in pairwise(np.cumsum([0, *counts]).tolist())]
-        self.own = self.blocks[team.rank]
+        self.own = self.blocks[comm.rank]
         self.count = sum(counts)
         self.ranks = np.repeat(np.arange(len(counts)), counts)  # Of each node.
 
     @classmethod
-    def evenly(cls, team: Team, n_nodes: int) -> Self:
+    def evenly(cls, comm: Communicator, n_nodes: int) -> Self:
         """Give all ranks about the same number."""
-        return cls(team, [part.stop - part.start for part in split_evenly(n_nodes, team.size)])
+        return cls(comm, [part.stop - part.start for part in split_evenly(n_nodes, comm.size)])
 
     @classmethod
-    def by_load(cls, team: Team, n_nodes: int, loads: Sequence[int]) -> Self:
+    def by_load(cls, comm: Communicator, n_nodes: int, loads: Sequence[int]) -> Self:
         """Give each rank with a load one node, and each further one where the load is highest."""
         counts = np.sign(loads)
         for _ in range(n_nodes - counts.sum()):
             counts[np.argmax(loads / np.maximum(counts, 1))] += 1
-        return cls(team, counts.tolist())
+        return cls(comm, counts.tolist())
 
     def total(self, rows: np.ndarray) -> np.ndarray:
         """Sum one number a node, or a few. An exchange takes one hop, where a ring takes many."""
         rows = np.ascontiguousarray(rows, np.float64)
-        if self.team.size > 1:
+        if self.comm.size > 1:
             shapes = [(len(block), *rows.shape[1:]) for block in self.blocks]
-            rows = np.concatenate(self._swap([rows] * self.team.size, shapes))
+            rows = np.concatenate(self._swap([rows] * self.comm.size, shapes))
         return rows.sum(axis=0)
 
     def average(self, rows: np.ndarray, *, on_server: bool = False) -> np.ndarray:
@@ -58,17 +58,17 @@ class Nodes:
         self, rows: np.ndarray, combine: Callable[[np.ndarray], np.ndarray], on_server: bool
     ) -> np.ndarray:
         """Combine all nodes' rows into one. Each rank takes some columns, or rank 0 all of them."""
-        team, width = self.team, rows.shape[1]
-        if team.size == 1:
+        comm, width = self.comm, rows.shape[1]
+        if comm.size == 1:
             return combine(rows)
-        parts = split_evenly(width, team.size)
+        parts = split_evenly(width, comm.size)
         if on_server:
-            parts = [slice(0, width)] + [slice(0, 0)] * (team.size - 1)
+            parts = [slice(0, width)] + [slice(0, 0)] * (comm.size - 1)
         widths = [part.stop - part.start for part in parts]
-        shapes = [(len(block), widths[team.rank]) for block in self.blocks]
+        shapes = [(len(block), widths[comm.rank]) for block in self.blocks]
         own = combine(np.concatenate(self._swap([rows[:, part] for part in parts], shapes)))
-        return np.concatenate(self._swap([own] * team.size, [(n,) for n in widths]))
+        return np.concatenate(self._swap([own] * comm.size, [(n,) for n in widths]))
 
     def _swap(self, parts: list[np.ndarray], shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
         expected = {rank: np.empty(shape, parts[0].dtype) for rank, shape in enumerate(shapes)}
-        return list(self.team.backend.exchange(dict(enumerate(parts)), expected).result().values())
+        return list(self.comm.backend.exchange(dict(enumerate(parts)), expected).result().values())

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._team import Team
+from ._communicator import Communicator
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Partition:
     whole factor: the ranks' partial results are summed, and each repeats the small solve.
     """
 
-    team: Team
+    comm: Communicator
     shape: tuple[int, ...]
     mode: int
     own: slice
@@ -30,11 +30,11 @@ class Partition:
 
     def sum_over_entries(self, mode: int, partial: np.ndarray) -> np.ndarray:
         """Complete a result that has one row for each row held, from this rank's entries."""
-        return partial if mode == self.mode else self.team.sum(partial)
+        return partial if mode == self.mode else self.comm.sum(partial)
 
     def sum_over_rows(self, mode: int, partial: np.ndarray) -> np.ndarray:
         """Complete a sum, such as a Gram matrix, that was taken over the rows held."""
-        return self.team.sum(partial) if mode == self.mode else partial
+        return self.comm.sum(partial) if mode == self.mode else partial
 
     def scatter(self, factors: list[np.ndarray]) -> list[np.ndarray]:
         """Keep the rows held of whole factors."""
@@ -43,6 +43,6 @@ class Partition:
     def gather(self, factors: list[np.ndarray]) -> list[np.ndarray]:
         """Assemble whole factors from the rows held."""
         return [
-            self.team.concatenate(factor) if mode == self.mode else factor
+            self.comm.concatenate(factor) if mode == self.mode else factor
             for mode, factor in enumerate(factors)
         ]

@@ -5,26 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from .._labels import Labels, same_labels, sorted_union
-from ._team import Team
+from ..utils._labels import Labels, level_names, same_labels, sorted_union
+from ._communicator import Communicator
 
 _KINDS = {"M": "dates", "m": "durations"}
 
 
-def unite_labels(team: Team, labels: np.ndarray, what: str) -> np.ndarray:
+def unite_labels(comm: Communicator, labels: np.ndarray, what: str) -> np.ndarray:
     """Return the sorted union, or the labels as they are if all ranks that have any agree."""
-    if team.size == 1:
+    if comm.size == 1:
         return labels
-    parts = _share(team, labels, what)
+    parts = _share(comm, labels, what)
     if all(same_labels(part, parts[0]) for part in parts):
         return parts[0] if parts else labels
     if len(kinds := sorted(set(map(_kind, parts)))) > 1:
         problem = f"{what} are {kinds[0]} on one rank and {kinds[1]} on another."
-        team.refuse(TypeError(f"{problem} Give them one type on all ranks."))
+        comm.refuse(TypeError(f"{problem} Give them one type on all ranks."))
     try:
         return sorted_union(parts)
     except TypeError as error:
-        team.refuse(error)
+        comm.refuse(error)
 
 
 def _kind(labels: np.ndarray) -> str:
@@ -33,11 +33,11 @@ def _kind(labels: np.ndarray) -> str:
     return _KINDS.get(labels.dtype.kind, "numbers")
 
 
-def _share(team: Team, labels: np.ndarray, what: str) -> list[np.ndarray]:
+def _share(comm: Communicator, labels: np.ndarray, what: str) -> list[np.ndarray]:
     """Return the labels of each rank that has any."""
-    with team.together():
+    with comm.together():
         message = encode_labels(labels, what)
-    return [np.asarray(decode_labels(part)) for part in team.share(message) if part[1]]
+    return [np.asarray(decode_labels(part)) for part in comm.share(message) if part[1]]
 
 
 def encode_labels(labels: Labels, what: str | None = None) -> Any:
@@ -46,7 +46,7 @@ def encode_labels(labels: Labels, what: str | None = None) -> Any:
         return labels if labels is None else len(labels)
     values = (labels.astype(np.int64) if labels.dtype.kind in "mM" else labels).tolist()
     if labels.dtype.kind not in "biufmM":
-        levels = (labels.dtype.metadata or {}).get("levels")
+        levels = level_names(labels)
         return "O", [_encode(label, what) for label in values], _encode(levels, None)
     return labels.dtype.str, values, None
 

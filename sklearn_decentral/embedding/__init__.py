@@ -1,6 +1,8 @@
 """Word vectors."""
 
-from ._evaluation import AnalogyScore, SimilarityScore
-from ._wordrank import WordRankEmbedding
+from ..utils._public import publish
+from .vectors._evaluation import AnalogyScore, SimilarityScore
+from .wordrank._estimator import WordRankEmbedding
 
 __all__ = ["AnalogyScore", "SimilarityScore", "WordRankEmbedding"]
+publish(globals())

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._checks import check_integer
-from .._labels import as_labels
-from ..decomposition._base import Decomposition, find_mode
+from ..decomposition import Decomposition
+from ..utils._checks import check_integer
+from ..utils._labels import as_labels
 from ._common import as_text, final_estimator, get_grid
 
 _LONGEST_LABEL = 24
@@ -40,38 +40,35 @@ class ComponentsDisplay:
     """
 
     def __init__(
-        self, modes: Mapping[Hashable, tuple[Any, np.ndarray]], *,
-        components: Iterable[int] | None = None, n_labels: int = 8,
-    ) -> None:  # fmt: skip
+        self,
+        modes: Mapping[Hashable, tuple[Any, np.ndarray]],
+        *,
+        components: Iterable[int] | None = None,
+        n_labels: int = 8,
+    ) -> None:
         self.modes = modes
         self.components = None if components is None else list(components)
         self.n_labels = n_labels
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, modes: Iterable[int | str] | None = None,
-        components: Iterable[int] | None = None, n_labels: int = 8, axes: Any = None,
-    ) -> Self:  # fmt: skip
+        cls,
+        estimator: Any,
+        *,
+        modes: Iterable[int | str] | None = None,
+        components: Iterable[int] | None = None,
+        n_labels: int = 8,
+        axes: Any = None,
+    ) -> Self:
         """Plot a fitted decomposition. ``modes`` picks some by position or name."""
         model = final_estimator(estimator, Decomposition)
         if not isinstance(model, Decomposition):
             raise TypeError(f"{type(model).__name__} has no components. Pass a decomposition.")
-        factors, names = model._readable_factors(), model.mode_names_
-        wanted = (
-            [modes]
-            if isinstance(modes, str | int | np.integer)
-            else factors
-            if modes is None
-            else modes
-        )
-        shown = {}
-        for mode in (find_mode(mode, len(model.factors_), names) for mode in wanted):
-            if mode not in factors:
-                raise ValueError(f"Mode {mode} has no factor to show. Choose from {list(factors)}.")
-            shown[names[mode] if names and names[mode] != mode else f"Mode {mode}"] = (
-                model.labels_[mode],
-                factors[mode],
-            )
+        named, shown = model.named_factors(), {}
+        wanted = [modes] if isinstance(modes, str | int | np.integer) else modes
+        for mode in map(named.find, named.factors if wanted is None else wanted):
+            title = f"Mode {mode}" if named.name(mode) == mode else named.name(mode)
+            shown[title] = model.labels_[mode], named.factors[mode]
         return cls(shown, components=components, n_labels=n_labels).plot(axes)
 
     def plot(self, axes: Any = None) -> Self:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._checks import check_option
+from ..utils._checks import check_option
 from ._common import as_text, fitted_attribute, get_axes, scale_for
 
 _AXIS_LABELS = {
@@ -46,9 +46,14 @@ class ConvergenceDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, quantity: str | None = None, name: str | None = None,
-        ax: Any = None, **line_kwargs: Any,
-    ) -> Self:  # fmt: skip
+        cls,
+        estimator: Any,
+        *,
+        quantity: str | None = None,
+        name: str | None = None,
+        ax: Any = None,
+        **line_kwargs: Any,
+    ) -> Self:
         """Plot the history of a fitted estimator, which may be in a pipeline or a search."""
         history = fitted_attribute(estimator, "history_")
         return cls(history, quantity=quantity, name=name).plot(ax, **line_kwargs)

@@ -46,9 +46,13 @@ class TopologyDisplay:
 
     @classmethod
     def from_topology(
-        cls, topology: Any, n_nodes: int | None = None, *, labels: Sequence[Any] | None = None,
+        cls,
+        topology: Any,
+        n_nodes: int | None = None,
+        *,
+        labels: Sequence[Any] | None = None,
         ax: Any = None,
-    ) -> Self:  # fmt: skip
+    ) -> Self:
         """Draw a name (with ``n_nodes``), a mixing matrix, a networkx graph or a Topology."""
         return cls(make_topology(topology, n_nodes), labels=labels).plot(ax)
 
@@ -99,9 +103,17 @@ class TopologyDisplay:
             along = receivers - senders
             heads = along / np.linalg.norm(along, axis=1, keepdims=True) * min(0.1, 0.04 + 0.6 / n)
             ax.quiver(
-                *(senders + 0.65 * along).T, *heads.T, pivot="middle", angles="xy", units="xy",
-                scale_units="xy", scale=1, width=0.02, color=colour, alpha=np.sqrt(ink),
-            )  # fmt: skip
+                *(senders + 0.65 * along).T,
+                *heads.T,
+                pivot="middle",
+                angles="xy",
+                units="xy",
+                scale_units="xy",
+                scale=1,
+                width=0.02,
+                color=colour,
+                alpha=np.sqrt(ink),
+            )
 
     def _draw_labels(self, ax: Any) -> float:
         """Return about how far the longest label sticks out, in radii."""
@@ -122,8 +134,12 @@ class TopologyDisplay:
                     "va": ("top", "center", "bottom")[1 + int(y > 0.3) - int(y < -0.3)],
                 }
             ax.annotate(
-                as_text(names[node]), self.positions_[node], (7 * x, 7 * y),
-                textcoords="offset points", rotation_mode="anchor",
-                fontsize=size, **place,
-            )  # fmt: skip
+                as_text(names[node]),
+                self.positions_[node],
+                (7 * x, 7 * y),
+                textcoords="offset points",
+                rotation_mode="anchor",
+                fontsize=size,
+                **place,
+            )
         return 0.007 * size * max(len(str(name)) for name in names)

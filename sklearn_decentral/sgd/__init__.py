@@ -1,7 +1,7 @@
 """Decentralized parallel stochastic gradient descent."""
 
-from ._classifier import DPSGDClassifier
-from ._keras import DPSGDKerasClassifier
-from ._regressor import DPSGDRegressor
+from .linear._classifier import DPSGDClassifier
+from .linear._regressor import DPSGDRegressor
+from .neural._keras import DPSGDKerasClassifier
 
 __all__ = ["DPSGDClassifier", "DPSGDKerasClassifier", "DPSGDRegressor"]

@@ -1,19 +1,23 @@
 """The parameters and set-up of the training loop, which all D-PSGD estimators share."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray
 
-from .._checks import check_flag, check_integer, check_memory, check_option, check_real, is_auto
-from .._estimator import DistributedEstimator, Job, Progress
+from ..base import FitContext, TrainingData, with_parameters
+from ..base._estimator import DistributedEstimator
+from ..compute._memory import check_memory
 from ..distributed import Nodes
 from ..topology import Topology, complete, make_topology, star
+from ..utils._checks import check_flag, check_integer, check_option, check_real, is_auto
 from ._batches import Batches
-from ._compression import check_compression
-from ._loop import ALGORITHMS, CENTRALIZED, SCHEDULES, Trainer
+from ._features import agree_on_features, describe_features
 from ._targets import refuse_masked
+from ._trainer import ALGORITHMS, CENTRALIZED, SCHEDULES, Trainer
+from .algorithms._compression import check_compression
 
 _USUAL_NODES = 8
 _FEWEST_ROWS_A_NODE = 32
@@ -27,6 +31,18 @@ def diverged(step_size: float) -> ValueError:
     return ValueError(f"Training diverged with step_size={step_size:.3g}. {cure}")
 
 
+@dataclass(kw_only=True)
+class TrainingRows(TrainingData):
+    """This rank's rows, with their targets and weights."""
+
+    container: Any  # As the user gave it.
+    X: Any
+    targets: ndarray
+    weights: ndarray  # Empty if all are 1.
+    continues: bool  # From the fitted model.
+    rows_by_rank: list[int] | None = None  # Of shards.
+
+
 class UnmaskedScore:
     """Goes before scikit-learn's mixin, whose ``score`` would count values under a mask."""
 
@@ -36,19 +52,25 @@ class UnmaskedScore:
         return super().score(X, y, sample_weight)  # type: ignore[misc]
 
 
+@with_parameters
 class BaseDPSGD(DistributedEstimator):
     """Base of the estimators that train by gossip."""
 
-    algorithm: str
-    batch_size: int | str
-    compression: str | float | None
-    local_steps: int | str
-    momentum: float
-    n_nodes: int | str
-    schedule: str
-    shuffle: bool
-    step_size: float | str
-    topology: Any
+    _: KW_ONLY
+    step_size: float | str = "auto"
+    schedule: str = "linear"
+    momentum: float = 0.8
+    batch_size: int | str = "auto"
+    local_steps: int | str = "auto"
+    n_nodes: int | str = "auto"
+    topology: Any = "ring"
+    algorithm: str = "dpsgd"
+    compression: str | float | None = None
+    shuffle: bool = True
+
+    def _fit(self, X: Any, y: Any, params: Any, method: str = "fit", **arguments: Any) -> Self:
+        with np.errstate(all="ignore"):  # A step that diverges gets an error of its own.
+            return super()._fit(X, y, params, method, **arguments)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -66,47 +88,51 @@ class BaseDPSGD(DistributedEstimator):
             raise ValueError(f"momentum must be below 1, got {self.momentum}.")
         make_topology(self.topology, 1 if isinstance(self.topology, str) else None)
 
+    def _prepare(self, data: Any, context: FitContext) -> None:
+        fitted, holders = self if data.continues else None, context.holders
+        data.X, data.attributes = agree_on_features(data.container, data.X, holders, fitted)
+        if context.sharded:
+            data.rows_by_rank = holders.share(data.X.shape[0])
+        else:
+            data.settings["features"] = describe_features(data.attributes)
+
     def _build_trainer(
-        self, job: Job, n_local_rows: int, sharded: bool, model_bytes: int,
-        choose_batch_size: Callable[[int], int],
-    ) -> Trainer:  # fmt: skip
-        """Lay out nodes and batches. ``choose_batch_size`` gets the rows that a node has."""
-        team = job.team
-        rows_by_rank = team.share(n_local_rows) if sharded else None
-        n_rows = sum(rows_by_rank or [n_local_rows])
-        n_holders = np.count_nonzero(rows_by_rank or [1])
-        with team.together():
-            topology = self._choose_topology(job, n_rows, int(n_holders))
-            n_nodes = topology.n_nodes
-            if rows_by_rank is None:
-                nodes = Nodes.evenly(team, n_nodes)
-            else:
-                nodes = Nodes.by_load(team, n_nodes, rows_by_rank)
-            n_bytes = _COPIES_A_NODE * len(nodes.own) * model_bytes
-            check_memory(
-                n_bytes, f"Training on {n_nodes} nodes", "Lower n_nodes, or the model's size."
-            )
-        size = (
-            choose_batch_size(-(-n_rows // n_nodes))
-            if is_auto(self.batch_size)
-            else self.batch_size
+        self,
+        data: TrainingRows,
+        context: FitContext,
+        model_bytes: int,
+        choose_size: Callable[[int], int],
+    ) -> Trainer:
+        """Lay out nodes and batches, sending nothing. ``choose_size`` gets the rows of a node."""
+        comm, rows_by_rank = context.comm, data.rows_by_rank
+        n_rows, n_holders = (
+            sum(rows_by_rank or [data.X.shape[0]]),
+            np.count_nonzero(rows_by_rank or [1]),
         )
-        batches = Batches(nodes, rows_by_rank, n_rows, int(size), self.shuffle, job.seed)
+        topology = self._choose_topology(context, n_rows, int(n_holders))
+        n_nodes = topology.n_nodes
+        nodes = (
+            Nodes.by_load(comm, n_nodes, rows_by_rank)
+            if rows_by_rank
+            else Nodes.evenly(comm, n_nodes)
+        )
+        n_bytes = _COPIES_A_NODE * len(nodes.own) * model_bytes
+        check_memory(n_bytes, f"Training on {n_nodes} nodes", "Lower n_nodes, or the model's size.")
+        size = choose_size(-(-n_rows // n_nodes)) if is_auto(self.batch_size) else self.batch_size
+        batches = Batches(nodes, rows_by_rank, n_rows, int(size), self.shuffle, context.seed)
         local_steps = self.local_steps
         if is_auto(local_steps):  # Nodes with unlike data drift apart between rounds.
             local_steps = -(-batches.n_steps // _ROUNDS_AN_EPOCH) if batches.nodes_are_alike else 1
         settings = self.algorithm, self.schedule, self.momentum, int(local_steps)
-        return Trainer(
-            batches, topology, *settings, self.compression, job.n_threads, job.checkpoint
-        )
+        return Trainer(batches, topology, *settings, self.compression, context.n_threads)
 
-    def _choose_topology(self, job: Job, n_rows: int, n_holders: int) -> Topology:
+    def _choose_topology(self, context: FitContext, n_rows: int, n_holders: int) -> Topology:
         n_nodes = None if is_auto(self.n_nodes) else int(self.n_nodes)
-        if saved := job.checkpoint.saved:  # "auto" may have had other processes to fill.
+        if saved := context.saved:  # "auto" may have had other processes to fill.
             n_nodes = saved["n_nodes"]
         if n_nodes is None and isinstance(self.topology, str):
             n_nodes = max(
-                min(max(_USUAL_NODES, job.team.size), n_rows // _FEWEST_ROWS_A_NODE), n_holders
+                min(max(_USUAL_NODES, context.comm.size), n_rows // _FEWEST_ROWS_A_NODE), n_holders
             )
         topology = make_topology(self.topology, n_nodes)
         if topology.n_nodes < n_holders:
@@ -116,41 +142,4 @@ class BaseDPSGD(DistributedEstimator):
             )
         if self.algorithm in CENTRALIZED:
             return (complete if self.algorithm == "allreduce" else star)(topology.n_nodes)
-        _ = topology.matrices  # Too many links are refused here, where all ranks hear of it.
         return topology
-
-    def _describe_training(self, trainer: Trainer) -> dict[str, Any]:
-        """Return the fitted attributes that the loop determines."""
-        return {
-            "n_iter_": trainer.n_epochs,
-            "n_nodes_": trainer.nodes.count,
-            "batch_size_": trainer.batches.size,
-            "local_steps_": trainer.local_steps,
-            "topology_": trainer.topology,
-            "spectral_gap_": 1.0
-            if self.algorithm in CENTRALIZED
-            else trainer.topology.spectral_gap,
-            "history_": {key: np.array(values) for key, values in trainer.history.items()},
-        }
-
-    def _watch(
-        self, trainer: Trainer, X: Any, y: Any, describe: Callable[[ndarray], dict[str, Any]]
-    ) -> Progress:
-        """Report each epoch. ``describe`` gives the fitted attributes for some parameters."""
-        team = trainer.nodes.team
-        progress = Progress(self, team, self.max_iter, X, y)
-
-        def report(average: ndarray) -> bool:
-            if self.verbose and team.rank == 0:
-                print(f"Epoch {trainer.n_epochs}: loss {trainer.history['loss'][-1]:.6g}")
-            return progress.watched and progress.step(
-                "epoch", lambda: describe(average) | self._describe_training(trainer)
-            )
-
-        trainer.report = report
-        return progress
-
-    def _finish(self, trainer: Trainer, progress: Progress, model: dict[str, Any]) -> None:
-        trainer.checkpoint.save_last(trainer.journal.describe, finished=not trainer.interrupted)
-        self._store(model | self._describe_training(trainer))
-        progress.finish()

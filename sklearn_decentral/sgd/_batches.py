@@ -33,7 +33,7 @@ class Batches:
 
     @property
     def n_local_rows(self) -> int:
-        return self.n_rows if self.rows_by_rank is None else self.rows_by_rank[self.nodes.team.rank]
+        return self.n_rows if self.rows_by_rank is None else self.rows_by_rank[self.nodes.comm.rank]
 
     @property
     def imbalance(self) -> float:
@@ -62,16 +62,16 @@ class Batches:
         """List this rank's rows as they are dealt out in an epoch."""
         if not self.shuffle:
             return np.arange(self.n_local_rows)
-        stream = 0 if self.rows_by_rank is None else self.nodes.team.rank
+        stream = 0 if self.rows_by_rank is None else self.nodes.comm.rank
         return np.random.default_rng([self.seed, epoch, stream]).permutation(self.n_local_rows)
 
     def mean_weight(self, weights: np.ndarray) -> float:
         """Average the rows' weights, which are empty if all are 1, and refuse a total of 0."""
         total = self.pool(np.array([weights.sum() if len(weights) else self.n_local_rows], float))
         if not total[0]:
-            self.nodes.team.refuse(ValueError("All sample weights are zero. Raise some of them."))
+            self.nodes.comm.refuse(ValueError("All sample weights are zero. Raise some of them."))
         return float(total[0]) / self.n_rows
 
     def pool(self, partial: np.ndarray) -> np.ndarray:
         """Complete a sum that was taken over this rank's rows."""
-        return partial if self.rows_by_rank is None else self.nodes.team.sum(partial)
+        return partial if self.rows_by_rank is None else self.nodes.comm.sum(partial)

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from .._labels import Labels, Names, as_labels, column_names, match, mode_order, read_labels
-from ..distributed import Team, fingerprint, unwrap
+from ..base import Attributes
+from ..distributed import Communicator, fingerprint, unwrap
 from ..distributed._unite import decode_labels, encode_labels
+from ..utils._labels import Labels, Names, as_labels, column_names, match, mode_order, read_labels
 
 
 def align_features(estimator: Any, X: Any, values: Any) -> Any:
     """Put the ``values`` of X in the order of the labels that the estimator was fitted with."""
-    fitted, fitted_names = getattr(estimator, "_feature_labels", ((), None))
+    fitted, fitted_names = estimator._feature_labels
     labels, names = _read(X)
     if mode_order(names, fitted_names):
         raise ValueError(f"X has the modes {names}, but fit had {fitted_names}. Transpose it.")
@@ -29,30 +30,38 @@ def align_features(estimator: Any, X: Any, values: Any) -> Any:
     return values
 
 
-def agree_on_features(X: Any, values: Any, team: Team, fitted: Any) -> tuple[Any, dict[str, Any]]:
+def agree_on_features(
+    X: Any, values: Any, comm: Communicator, fitted: Any
+) -> tuple[Any, dict[str, Any]]:
     """Check that the shards have the same columns, and give their ``values`` one precision.
 
     ``fitted`` is the estimator, if this fit continues its model, and otherwise None.
     """
     (labels, modes), names = _read(X), column_names(unwrap(X))
-    if any(some is not None for some in getattr(fitted, "_feature_labels", [()])[0]):
+    if fitted is not None and any(some is not None for some in fitted._feature_labels[0]):
         labels, modes = fitted._feature_labels  # The values were aligned with these.
         names = list(getattr(fitted, "feature_names_in_", [])) or None
     own = {"names": names, "dtype": values.dtype.name, "shape": values.shape, "modes": modes}
-    shards = team.share(own | {"labels": [_describe(some) for some in labels if team.size > 1]})
+    shards = comm.share(own | {"labels": [_describe(some) for some in labels if comm.size > 1]})
     widths = {rank: {"number of features": s["shape"][1]} for rank, s in enumerate(shards)}
-    team.require_same("features", widths)
+    comm.require_same("features", widths)
     filled = {rank: shard for rank, shard in enumerate(shards) if shard["shape"][0]}
     if not filled:
-        team.refuse(ValueError("Found 0 samples in all shards, while a minimum of 1 is required."))
-    team.require_same("features", {r: {"column names": s["names"]} for r, s in filled.items()})
-    if team.size > 1:
-        labels, modes = _agree_on_labels(team, shards, labels)
+        comm.refuse(ValueError("Found 0 samples in all shards, while a minimum of 1 is required."))
+    comm.require_same("features", {r: {"column names": s["names"]} for r, s in filled.items()})
+    if comm.size > 1:
+        labels, modes = _agree_on_labels(comm, shards, labels)
     described = {"n_features_in_": values.shape[1], "_feature_labels": (labels, modes)}
     if (names := filled[min(filled)]["names"]) is not None:
         described["feature_names_in_"] = as_labels(names)
     dtype = np.result_type(*(shard["dtype"] for shard in filled.values()))
     return values.astype(dtype, copy=False), described
+
+
+def describe_features(attributes: Attributes) -> dict[str, Any]:
+    """Return what ranks with the same whole data must have in common, beside its values."""
+    labels = [some for some in attributes["_feature_labels"][0] if isinstance(some, np.ndarray)]
+    return {"the labelling": labels}
 
 
 def _read(X: Any) -> tuple[tuple[Labels, ...], Names]:
@@ -68,19 +77,19 @@ def _describe(labels: Labels) -> Any:
 
 
 def _agree_on_labels(
-    team: Team, shards: list[dict[str, Any]], own: tuple[Labels, ...]
+    comm: Communicator, shards: list[dict[str, Any]], own: tuple[Labels, ...]
 ) -> tuple[tuple[Labels, ...], Names]:
     """Refuse shards with different labels. Ranks without any get the others'."""
     holders = {rank: s for rank, s in enumerate(shards) if s["shape"][0] and s["labels"]}
     if not holders:
         return (), None
-    team.require_same("features", {r: {"the labelling": s["labels"]} for r, s in holders.items()})
+    comm.require_same("features", {r: {"the labelling": s["labels"]} for r, s in holders.items()})
     named = {r: {"the modes' order": s["modes"]} for r, s in holders.items() if s["modes"]}
     names = [tuple(shards[rank]["modes"]) for rank in named]
     if any(mode_order(theirs, names[0]) for theirs in names):
-        team.require_same("features", named)
+        comm.require_same("features", named)
     source = min(holders)
     if any(shard["labels"] != shards[source]["labels"] for shard in shards):
-        message = list(map(encode_labels, own)) if team.rank == source else None
-        own = tuple(map(decode_labels, team.share(message)[source]))
+        message = list(map(encode_labels, own)) if comm.rank == source else None
+        own = tuple(map(decode_labels, comm.share(message)[source]))
     return own, names[0] if names else None

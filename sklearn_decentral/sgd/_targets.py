@@ -8,8 +8,8 @@ from numpy import ndarray
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._labels import as_labels, find
-from ..distributed import Team, unite_labels, unwrap
+from ..distributed import Communicator, unite_labels, unwrap
+from ..utils._labels import as_labels, find
 
 
 def refuse_masked(**arrays: Any) -> None:
@@ -44,14 +44,18 @@ def read_targets(y: Any, sample_weight: Any, n_rows: int, numeric: bool) -> tupl
 
 
 def encode_classes(
-    y: ndarray, team: Team, sharded: bool, known: ndarray | None
+    y: ndarray, holders: Communicator, known: ndarray | None
 ) -> tuple[ndarray, ndarray]:
     """Return the sorted classes, unless they are ``known``, and each row's number among them."""
     present = np.unique(y)
     classes = known
     if classes is None:
-        classes = unite_labels(team, as_labels(present), "The classes") if sharded else present
-    with team.together():
+        classes = (
+            unite_labels(holders, as_labels(present), "The classes")
+            if holders.size > 1
+            else present
+        )
+    with holders.together():
         numbers = find(as_labels(present), among=as_labels(classes))
         if len(strangers := present[numbers < 0]):
             raise ValueError(f"y holds {strangers[0]!r}, which is not among the classes {classes}.")
@@ -61,20 +65,20 @@ def encode_classes(
 
 
 def weigh_classes(
-    class_weight: Any, classes: ndarray, codes: ndarray, weights: ndarray, team: Team, sharded: bool
+    class_weight: Any, classes: ndarray, codes: ndarray, weights: ndarray, holders: Communicator
 ) -> ndarray:
     """Multiply the rows' weights by their classes'."""
     if class_weight is None:
         return weights
     if isinstance(class_weight, str):
         totals = np.bincount(codes, weights if len(weights) else None, len(classes)).astype(float)
-        totals = team.sum(totals) if sharded else totals
+        totals = holders.sum(totals)
         by_class = totals.sum() / (len(classes) * np.where(totals > 0, totals, 1))
     else:
         by_class = np.array([class_weight.get(name, np.nan) for name in classes], float)
         unmatched = len(class_weight) - np.count_nonzero(~np.isnan(by_class))
         if unmatched and np.isnan(by_class).any():
-            team.refuse(
+            holders.refuse(
                 ValueError(f"class_weight has keys that are not among the classes {classes}.")
             )
         by_class = np.nan_to_num(by_class, nan=1)

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
-from .._labels import Labels, match, read_labels
-from ._masks import masked_as_nan
+from ..utils._labels import Labels, match, read_labels
+from ..utils._masks import masked_as_nan
 from ._sparse_tensor import SparseTensor
 
 Tensor = np.ndarray | SparseTensor

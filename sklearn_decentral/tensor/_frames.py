@@ -6,7 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._labels import as_labels, factorize, find, has_repeats
+from ..utils._labels import as_labels, factorize, find, has_repeats
 
 
 def read_frame(

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
-from .._checks import check_memory
-from .._labels import (
+from ..compute._memory import check_memory
+from ..utils._labels import (
     Labels,
     Names,
     common_labels,
@@ -115,7 +115,7 @@ def _move(cells: ndarray, mode: int, positions: ndarray, length: int, absent: fl
 
 
 def align_pieces(
-    container: Any, pieces: list[Labelled], first: int, names: Names, absent: float
+    container: Any, pieces: Sequence[Labelled], first: int, names: Names, absent: float
 ) -> tuple[list[Tensor], tuple[Labels, ...], Names]:
     """Give a list's tensors one order of modes, and the same labels from mode ``first`` on.
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import ndarray
 
-from .._simd import inlined, kernel
+from ..compute._simd import inlined, kernel
 
 _CHUNK = 1 << 15  # Nonzeros handled at once, which keeps temporaries small and in cache.
 _LONGEST_PREDICTED_FIBER = 15

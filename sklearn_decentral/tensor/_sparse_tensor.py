@@ -10,12 +10,13 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from .._checks import check_memory, check_option
-from .._labels import as_labels, find, has_missing, has_repeats, is_indexed_by
-from .._simd import read_only
+from ..compute._memory import check_memory
+from ..compute._simd import read_only
+from ..utils._checks import check_option
+from ..utils._labels import as_labels, find, has_missing, has_repeats, is_indexed_by
+from ..utils._masks import has_mask
 from ._frames import read_frame
 from ._layout import arrange, order_modes
-from ._masks import has_mask
 
 
 class SparseTensor:

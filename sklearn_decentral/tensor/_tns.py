@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import TooLargeError, check_flag, check_projected_memory
-from .._files import UnreadableError, reading, replacing
+from ..compute._memory import TooLargeError, check_projected_memory
+from ..utils._checks import check_flag
+from ..utils._files import UnreadableError, reading, replacing
 from ._convert import as_sparse_tensor
 from ._sparse_tensor import SparseTensor
 from ._tns_header import SHAPE_COMMENT, Header, Lines, content, read_header

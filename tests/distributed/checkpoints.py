@@ -17,7 +17,7 @@ from sklearn_decentral import (
     TuckerDecomposition,
     WordRankEmbedding,
 )
-from sklearn_decentral.distributed import Team
+from sklearn_decentral.distributed import Communicator
 
 from ..callbacks import AtSweep
 from ..embedding.corpora import topical
@@ -46,13 +46,16 @@ FITS = {
     "cycle's end": (DPSGDClassifier(penalty="l1", **CYCLES), CLASSES, 6),
     "compressed": (
         DPSGDRegressor(
-            algorithm="gradient-tracking", topology="one-peer-exponential", compression="int8",
-            local_steps=3, **CYCLES,
+            algorithm="gradient-tracking",
+            topology="one-peer-exponential",
+            compression="int8",
+            local_steps=3,
+            **CYCLES,
         ),
         VALUES,
         8,
     ),
-}  # fmt: skip
+}
 
 
 def arrays_of(model):
@@ -84,7 +87,7 @@ def resume(template, data, **settings):
 @contextmanager
 def shared_folder(backend):
     with tempfile.TemporaryDirectory() as own:
-        yield own, Team(backend).share(own)[0]
+        yield own, Communicator(backend).share(own)[0]
         backend.barrier()
 
 

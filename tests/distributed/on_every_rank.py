@@ -19,13 +19,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn_decentral import CPDecomposition, Shard, SparseTensor, TuckerDecomposition
 from sklearn_decentral.backends import BackendError, get_backend
 from sklearn_decentral.backends.testing import check_backend
-from sklearn_decentral.decomposition import _source
+from sklearn_decentral.decomposition.data import _held_tensor as _source
 
 from ..callbacks import AtSweep
 from ..decomposition import on_every_rank as decompositions
 from ..embedding import on_every_rank as embedding
-from ..sgd import linear_on_every_rank as linear
-from ..sgd.keras_on_every_rank import keras_gives_the_serial_model
+from ..sgd.linear import linear_on_every_rank as linear
+from ..sgd.neural.keras_on_every_rank import keras_gives_the_serial_model
 from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
 from ..test_examples import run_example, write_events
 from . import checkpoints

@@ -14,9 +14,9 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_decentral import CPDecomposition, DPSGDClassifier
-from sklearn_decentral._files import remove_drafts, replacing
 from sklearn_decentral.distributed import _archive, _checkpoint
 from sklearn_decentral.topology import complete, ring
+from sklearn_decentral.utils._files import remove_drafts, replacing
 
 from ..callbacks import AtSweep
 from .checkpoints import CLASSES, DENSE, FITS, arrays_of, assert_same_fit, interrupt, resume

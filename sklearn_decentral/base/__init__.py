@@ -1,0 +1,16 @@
+"""The one template that every ``fit`` follows: check, agree, resume, iterate, publish."""
+
+from ._context import FitContext, agreeing
+from ._contracts import Attributes, Solver, TrainingData
+from ._estimator import DistributedEstimator
+from ._parameters import with_parameters
+
+__all__ = [
+    "Attributes",
+    "DistributedEstimator",
+    "FitContext",
+    "Solver",
+    "TrainingData",
+    "agreeing",
+    "with_parameters",
+]

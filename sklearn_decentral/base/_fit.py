@@ -1,0 +1,90 @@
+"""The course of every fit."""
+
+import warnings
+from contextlib import closing
+from copy import copy
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+
+from ..backends import get_backend
+from ..compute._threads import single_threaded_blas
+from ..distributed import Checkpoint, Communicator, compare_data, fingerprint, model_parameters
+from ..distributed._communicator import Messages
+from ._context import FitContext, agreeing
+from ._contracts import Solver, TrainingData
+from ._migrations import released_parameters
+from ._parameters import is_default
+from ._progress import FitCall, Progress, route_metadata
+
+_OWN_FILES = (str(Path(__file__).parents[1]),)
+
+
+def run_fit(estimator: Any, call: FitCall) -> None:
+    """Check, agree, resume, iterate and publish."""
+    with Communicator.assemble(get_backend(estimator.backend)) as comm, single_threaded_blas():
+        with agreeing(estimator, comm, call.X) as context:
+            metadata = route_metadata(estimator, call)
+            data = estimator._read_training_data(call.X, call.y, context, **call.arguments)
+            context.contents, context.settings = data.contents, data.settings
+            if not context.sharded:
+                estimator._prepare(data, context)
+        if context.sharded:
+            estimator._prepare(data, context)
+        compare_data(comm, context.of_all_ranks("data"), context.sharded)
+
+        with closing(Checkpoint(comm, context.seed)) as checkpoint:
+            as_saved, was_stopped = estimator, False
+            if estimator.checkpoint is not None and call.method == "fit":
+                as_saved, was_stopped = _resume(estimator, data, context, checkpoint)
+            solver: Solver = as_saved._make_solver(data, context)
+            del data
+            if context.saved:
+                solver.restore(context.saved)
+            context.contents = context.saved = None
+
+            progress = Progress(estimator, context, solver, call, metadata)
+            stopped = was_stopped and progress.report()
+            while not stopped and solver.step():
+                checkpoint.save_if_due(solver.state)
+                stopped = progress.report()
+
+            attributes = solver.finish()
+            checkpoint.save_last(solver.state, finished=not stopped)
+        # At once, so that a failed fit leaves the old model whole.
+        vars(estimator).pop("feature_names_in_", None)
+        vars(estimator).update(attributes)
+        progress.finish()
+    for message in estimator._list_shortfalls(solver.converged or stopped):
+        warnings.warn(message, ConvergenceWarning, skip_file_prefixes=_OWN_FILES)
+
+
+def _resume(
+    estimator: Any, data: TrainingData, context: FitContext, checkpoint: Checkpoint
+) -> tuple[Any, bool]:
+    """Open the checkpoint. Return the estimator with the defaults of then, and if it was stopped.
+
+    A fit is named by its data, its start, and the parameters that differ from their defaults.
+    """
+    kind, is_seeded = type(estimator), estimator.random_state is not None
+    parameters = model_parameters(estimator) | {"random_state": context.seed if is_seeded else None}
+    chosen = {n: v for n, v in parameters.items() if not is_default(kind, n, v)}
+    variants: list[Any] = [({"chosen": chosen}, {}), *released_parameters(kind, parameters)]
+    identify, shards = cache(partial(estimator._identify, data)), Messages()
+    if context.sharded:
+        with context.comm.together() as shards:
+            shards.own = fingerprint(identify()[0])
+
+    def names() -> list[str]:  # Only rank 0 asks.
+        contents, start = identify()
+        prints = shards.all or [fingerprint(contents)]
+        digests = (fingerprint([named_by, prints, start]) for named_by, _ in variants)
+        return [f"{kind.__name__}-{digest[:32]}" for digest in digests]
+
+    directory = Path(estimator.checkpoint).expanduser().absolute()
+    if (saved := checkpoint.open(directory, names, is_seeded)) is None:
+        return estimator, False
+    context.saved, context.seed = saved.state, saved.seed
+    return copy(estimator).set_params(**variants[saved.which][1]), saved.was_stopped

@@ -1,0 +1,1 @@
+"""Threads, SIMD, the kernel cache, small linear algebra and the memory guard."""

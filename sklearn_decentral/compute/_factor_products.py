@@ -1,0 +1,163 @@
+"""Products of tall, thin matrices, where BLAS spends most of its time on packing them."""
+
+import numpy as np
+from numpy import ndarray
+
+from ._simd import Lanes, broadcast, kernel, load, make_lanes, store
+from ._simd_layout import as_panels, empty_panel, enclosing_panel, plan_panels
+from ._threads import run_each, split_evenly, worthwhile_threads
+
+_SMALL_PRODUCT = 100_000  # Fewer multiply-adds cost less than laying out a panel.
+_GRAM_BLOCK = 128
+
+
+def multiply(tall: ndarray, small: ndarray, n_threads: int, *, overwrite: bool = False) -> ndarray:
+    """Return ``tall @ small`` in the precision of ``tall``, and perhaps in its memory."""
+    small, n_columns = small.astype(tall.dtype, copy=False), small.shape[1]
+    if tall.size * n_columns < _SMALL_PRODUCT:
+        return tall @ small
+    parts = _split(tall, n_threads)
+    if not _fits_one_panel(small):
+        out = np.empty((len(tall), n_columns), tall.dtype)
+        run_each(lambda rows: np.matmul(tall[rows], small, out=out[rows]), parts)
+        return out
+    (panel,) = as_panels(small)
+    lanes, own = (
+        make_lanes(panel.shape[1]),
+        enclosing_panel(tall, panel.shape[1]) if overwrite else None,
+    )
+    out = empty_panel(len(tall), panel.shape[1], tall.dtype) if own is None else own
+    run_each(lambda rows: multiply_into(tall[rows], panel, out[rows], lanes), parts)
+    return out[:, :n_columns]
+
+
+def gram(tall: ndarray, n_threads: int) -> ndarray:
+    """Return ``tall.T @ tall`` as float64."""
+    if tall.size * tall.shape[1] < _SMALL_PRODUCT:
+        return (tall.T @ tall).astype(np.float64, copy=False)
+    parts, n_columns = _split(tall, n_threads), tall.shape[1]
+    if not _fits_one_panel(tall):
+        first, *others = run_each(lambda rows: tall[rows].T @ tall[rows], parts)
+        return sum(others, first.astype(np.float64, copy=False))
+    (panel,) = as_panels(tall)
+
+    def work(rows: slice) -> ndarray:
+        width = panel.shape[1]
+        total, scratch = np.zeros((n_columns, n_columns)), empty_panel(width, width, tall.dtype)
+        _add_gram(panel[rows], total, scratch, make_lanes(width))
+        return total
+
+    first, *others = run_each(work, parts)
+    return sum(others, first)
+
+
+def segment_grams(tall: ndarray, bounds: ndarray, n_threads: int) -> ndarray:
+    """Return the Gram matrix, in float64, of each run of rows ``bounds[k]:bounds[k + 1]``."""
+    n_columns = tall.shape[1]
+    out = np.zeros((len(bounds) - 1, n_columns, n_columns))
+    if not _fits_one_panel(tall):
+        for k, segment in enumerate(np.split(tall, bounds[1:-1])[: len(out)]):
+            out[k] = gram(segment, n_threads)
+        return out
+    (panel,) = as_panels(tall)
+    width = panel.shape[1]
+
+    def work(part: slice) -> None:
+        scratch = empty_panel(width, width, tall.dtype)
+        _add_grams(panel, bounds[part.start : part.stop + 1], out[part], scratch, make_lanes(width))
+
+    run_each(work, split_evenly(len(out), len(_split(tall, n_threads))))
+    return out
+
+
+def multiply_segments(tall: ndarray, bounds: ndarray, smalls: ndarray, n_threads: int) -> ndarray:
+    """Multiply each run of rows ``bounds[k]:bounds[k + 1]`` by the square matrix ``smalls[k]``."""
+    n_columns, smalls = tall.shape[1], smalls.astype(tall.dtype, copy=False)
+    if not _fits_one_panel(tall):
+        segments = np.split(tall, bounds[1:-1])
+        return np.concatenate([tall[:0], *map(np.matmul, segments, smalls)])
+    (panel,) = as_panels(smalls.reshape(-1, n_columns))
+    out, lanes = empty_panel(len(tall), panel.shape[1], tall.dtype), make_lanes(panel.shape[1])
+    parts = split_evenly(len(smalls), len(_split(tall, n_threads)))
+    run_each(lambda k: _multiply_segments(tall, bounds, k.start, k.stop, panel, out, lanes), parts)
+    return out[:, :n_columns]
+
+
+def step_beyond(old: ndarray, new: ndarray, step: float) -> ndarray:
+    """Return ``new + step * (new - old)``."""
+    if new is None:  # A mode that Tucker leaves whole.
+        return new
+    if new.ndim != 2 or new.size * new.shape[1] < _SMALL_PRODUCT or not _fits_one_panel(new):
+        return new + step * (new - old)
+    (old_panel,), (new_panel,) = as_panels(old), as_panels(new)
+    out = empty_panel(len(new), new_panel.shape[1], new.dtype)
+    _step_beyond(old_panel.ravel(), new_panel.ravel(), new.dtype.type(step), out.ravel())
+    return out[:, : new.shape[1]]
+
+
+def _fits_one_panel(matrix: ndarray) -> bool:
+    return plan_panels(matrix.shape[1], matrix.itemsize)[0] == 1
+
+
+def _split(tall: ndarray, n_threads: int) -> list[slice]:
+    return split_evenly(len(tall), worthwhile_threads(tall.size * tall.shape[1] // 8, n_threads))
+
+
+@kernel
+def multiply_into(left: ndarray, right: ndarray, out: ndarray, lanes: Lanes) -> None:
+    """Overwrite ``out`` with ``left @ right``, four rows at a time to hide the sums' latency."""
+    last = len(left) - 1
+    for i in range(0, len(left), 4):
+        # Unsigned, which spares Numba's test for negative indices.
+        i0, i1 = np.uint64(i), np.uint64(min(i + 1, last))
+        i2, i3 = np.uint64(min(i + 2, last)), np.uint64(min(i + 3, last))
+        sum0 = sum1 = sum2 = sum3 = broadcast(0, out, lanes)
+        for k in range(left.shape[1]):
+            row = load(right, k, lanes)
+            sum0 += row * left[i0, k]
+            sum1 += row * left[i1, k]
+            sum2 += row * left[i2, k]
+            sum3 += row * left[i3, k]
+        store(out, i0, sum0)
+        store(out, i1, sum1)
+        store(out, i2, sum2)
+        store(out, i3, sum3)
+
+
+@kernel
+def _add_gram(panel: ndarray, total: ndarray, scratch: ndarray, lanes: Lanes) -> None:
+    for start in range(0, len(panel), _GRAM_BLOCK):
+        block = panel[start : start + _GRAM_BLOCK]
+        multiply_into(block.T[: len(total)], block, scratch, lanes)
+        for i in range(len(total)):
+            for j in range(len(total)):
+                total[i, j] += scratch[i, j]
+
+
+@kernel
+def _add_grams(
+    panel: ndarray, bounds: ndarray, totals: ndarray, scratch: ndarray, lanes: Lanes
+) -> None:
+    for k in range(len(totals)):
+        _add_gram(panel[bounds[k] : bounds[k + 1]], totals[k], scratch, lanes)
+
+
+@kernel
+def _multiply_segments(
+    tall: ndarray,
+    bounds: ndarray,
+    first: int,
+    last: int,
+    smalls: ndarray,
+    out: ndarray,
+    lanes: Lanes,
+) -> None:
+    for k in range(first, last):
+        start, stop = bounds[k], bounds[k + 1]
+        multiply_into(tall[start:stop], smalls[k * tall.shape[1] :], out[start:stop], lanes)
+
+
+@kernel
+def _step_beyond(old: ndarray, new: ndarray, step: float, out: ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = new[i] + step * (new[i] - old[i])

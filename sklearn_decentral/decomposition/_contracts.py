@@ -1,0 +1,92 @@
+"""What a decomposition provides: a solver that sweeps, and a model that answers questions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Protocol
+
+import numpy as np
+from numpy import ndarray
+
+from ..base import Attributes
+from ..tensor._convert import Tensor
+from .data._data import Data
+
+# A smaller fall of the squared error could be rounding, which differs between backends.
+_SIGNIFICANT = 1e-12
+
+State = list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """The model after a sweep."""
+
+    state: State  # What the next sweep starts from.
+    derived: Any  # The rest of the model, which a sweep computes afresh.
+    error: float  # Relative, and the same on every rank.
+
+    def improves_on(self, other: "Iterate") -> bool:
+        return self.error**2 < other.error**2 - _SIGNIFICANT
+
+
+class SweepSolver(Protocol):
+    """The mathematics of a fit. All ranks call each method together."""
+
+    # The places in the state of arrays that the ranks split by rows, and this rank's rows of each.
+    split: Mapping[int, int] = MappingProxyType({})
+    n_fixed: int = 0  # The first arrays of the state that are never extrapolated.
+
+    def start(self, number: int, generator: np.random.Generator) -> State:
+        """Return one of several starts, counted from 0."""
+
+    def sweep(self, state: State) -> Iterate:
+        """Improve a state, which must stay as it is."""
+
+    def describe(self, iterate: Iterate) -> Attributes:
+        """Return the fitted attributes, with ``factors_`` and ``relative_error_`` among them."""
+
+    def is_wild(self, iterate: Iterate) -> bool:
+        """Tell whether the model is huge at the missing cells, and so earns a spare start."""
+        return False
+
+
+class Model(Protocol):
+    """A fitted decomposition as mathematics, without labels. It is made anew for each call."""
+
+    factors: Sequence[Any]  # One for each mode.
+    is_linear: bool = True  # Whether ``fold_in`` does without squaring the data.
+    zeroes_unobserved: bool = False  # Whether the factors ignore indices that were never observed.
+
+    def evaluate(self, coords: ndarray) -> ndarray:
+        """Return the values at cells, given with one row of positions for each mode."""
+
+    def fold_in(self, data: Data) -> ndarray:
+        """Return the loadings of new samples, in the user's units."""
+
+    def explain(self, data: Data) -> float:
+        """Return how much of ``data.sum_of_squares`` those loadings explain."""
+
+    def rebuild(self, loadings: ndarray) -> ndarray:
+        """Return the cells of the samples that have these loadings."""
+
+    def sum_of_squares(self, scale: float) -> float:
+        """Return that of ``scale`` times the model, over all cells."""
+
+    def shape(self) -> tuple[int, ...]:
+        return tuple(factor.shape[0] for factor in self.factors)
+
+    def n_loadings(self) -> int:
+        return self.factors[-1].shape[1]
+
+    def named_modes(self) -> list[int]:
+        """List the modes whose factors have a row for each index, and components as columns."""
+        return [mode for mode, factor in enumerate(self.factors) if isinstance(factor, ndarray)]
+
+    def component_weights(self) -> ndarray | None:
+        """Return the components' sizes, or None if they cannot be told apart."""
+        return None
+
+    def check_room(self, samples: Tensor) -> None:
+        """Refuse new samples that the memory cannot hold."""
+        return

@@ -1,0 +1,1 @@
+"""A tensor on its way to a solver: pooled, split, scaled, and with its gaps known."""

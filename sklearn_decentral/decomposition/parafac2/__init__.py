@@ -1,0 +1,1 @@
+"""The PARAFAC2 model."""

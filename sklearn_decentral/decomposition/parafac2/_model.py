@@ -1,0 +1,79 @@
+"""A fitted PARAFAC2 model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+
+from .._contracts import Model, State
+from .._kruskal import squared_distance, squared_norm, unfold
+from .._signs import likely_weights, signs_of_sums
+from ..data._cells import cp_entries
+from ..data._data import Data
+from ._als import Parafac2Sweeps
+
+
+@dataclass
+class Parafac2Model(Model):
+    """New samples are slices, stacked. Their loadings are their weights."""
+
+    weights: ndarray
+    factors: list[ndarray]
+    projections: list[ndarray]
+    heights: ndarray
+    nonnegative: frozenset[int]
+
+    def evaluate(self, coords: ndarray) -> ndarray:
+        padded = np.array([len(P) for P in self.projections])
+        heights = self.heights[coords[0]]
+        if (outside := coords[1] >= heights).any():
+            k, row = coords[:2, outside.argmax()]
+            raise ValueError(f"Slice {k} has {heights[outside.argmax()]} rows, got row {row}.")
+        rows = np.concatenate(self.projections) @ (self.factors[1] * self.weights)
+        indices = [coords[0], (padded.cumsum() - padded)[coords[0]] + coords[1], *coords[2:]]
+        return cp_entries([self.factors[0], rows, *self.factors[2:]], indices)
+
+    def fold_in(self, data: Data) -> ndarray:
+        return data.unscale(self._solve(data)[1][0])
+
+    def explain(self, data: Data) -> float:
+        sweeps, state = self._solve(data)
+        return data.sum_of_squares - squared_distance(
+            data, [sweeps.stacked_rows(state), *state[2:]]
+        )
+
+    def rebuild(self, loadings: ndarray) -> ndarray:
+        """Here they are the loadings of the stacked rows, since each slice has its own."""
+        left, right = unfold([loadings, *(f.astype(loadings.dtype) for f in self.factors[2:])])
+        return left @ right.T
+
+    def fold_in_rows(self, data: Data) -> ndarray:
+        """Return the loadings of the stacked rows, and NaN for a row that is all gaps."""
+        sweeps, state = self._solve(data)
+        rows = data.unscale(sweeps.stacked_rows(state))
+        if data.observed is not None:  # Each row has free parameters of its own.
+            rows[~data.observed.values.any(axis=tuple(range(1, len(self.factors) - 1)))] = np.nan
+        return rows
+
+    def sum_of_squares(self, scale: float) -> float:
+        return squared_norm(scale * self.weights.astype(float), self.factors)
+
+    def shape(self) -> tuple[int, ...]:
+        return len(self.projections), max(map(len, self.projections)), *map(len, self.factors[2:])
+
+    def named_modes(self) -> list[int]:
+        return [0, *range(2, len(self.factors))]
+
+    def component_weights(self) -> ndarray:
+        return self.weights
+
+    def _solve(self, data: Data) -> tuple[Parafac2Sweeps, State]:
+        """Return sweeps that have the new slices filled in, and the slices' best model."""
+        sweeps = Parafac2Sweeps(replace(data, nonnegative=self.nonnegative))
+        H = self.factors[1].astype(np.float64) * (self.weights > 0)
+        shared = [factor.astype(data.dtype, copy=False) for factor in self.factors[2:]]
+        guesses = likely_weights(self.factors[0] * (self.weights / (self.weights[0] or 1)))
+        if data.observed is not None:
+            sweeps.fill_in(guesses, H, shared)
+        C = sweeps.solve_slices(guesses, H, shared)
+        return sweeps, [C * signs_of_sums(C), H, *shared]

@@ -1,0 +1,1 @@
+"""Queries, scores and files, for any word vectors."""

@@ -1,0 +1,1 @@
+"""The WordRank estimator and its solver."""

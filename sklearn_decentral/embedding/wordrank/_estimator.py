@@ -1,0 +1,365 @@
+"""The WordRank estimator."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from itertools import count, repeat
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ...base import FitContext, Solver, TrainingData, with_parameters
+from ...base._estimator import DistributedEstimator
+from ...compute._memory import check_memory
+from ...compute._threads import single_threaded_blas
+from ...distributed import Communicator, Nodes, Shard, fingerprint, keeps_shards, unwrap
+from ...utils._checks import check_integer, check_option, check_real, is_auto
+from ..text._corpus import Corpus, choose_vocabulary, translator
+from ..text._counting import count_pairs
+from ..text._documents import Tokenizer, read_tokens
+from ..text._pairs import check_matrix, context_masses, name_rows, split_matrix
+from ..vectors._averaging import average_vectors
+from ..vectors._mixin import WordVectorsMixin
+from ._kernels import ENERGY
+from ._objective import LOSSES, TRANSFORMS, Objective, exact_ranks
+from ._solver import BIAS_COORDINATE, Problem, StratifiedSolver, Vectors, start_vectors
+
+_WORDS_FOR_A_THREAD = 500  # With fewer, a further node costs more time than it saves.
+
+
+@dataclass(kw_only=True)
+class TrainingText(TrainingData):
+    source: Any  # A Corpus, or a matrix of counts.
+    vocabulary: dict[str, int] = field(default_factory=dict)
+
+
+@keeps_shards
+@with_parameters
+class WordRankEmbedding(
+    WordVectorsMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator
+):
+    """Word vectors that rank each word's contexts above all others (Ji et al., EMNLP 2016).
+
+    A word w scores a context c by u_w·v_c + b_c. The rank of c is bounded by R, the sum over all
+    other contexts of the loss of the difference in score. Training minimizes the sum over
+    co-occurring pairs of r·rho((R + beta) / alpha), where r = min(1, count / 100) ** 0.75.
+
+    Parameters
+    ----------
+    n_components : int, default=100
+    window : int, default=15
+        Words this far apart in a document co-occur, with a count of 1 / distance.
+    min_count : int, default=5
+        Rarer words are dropped before distances are measured.
+    max_vocabulary : int, default=None
+        Keep only this many words, the most frequent. In a warm start, the last fit's come first.
+    tokenizer : callable, default=None
+        Turns a string into a list of strings. By default, tokens are lower-cased runs of letters,
+        marks and digits. Documents that are lists already are used as they are.
+    loss : {"hinge", "logistic"}, default="hinge"
+        max(0, 1 - x) or log2(1 + 2 ** -x).
+    rank_transform : {"log", "identity", "log_dcg", "log_t"}, default="log"
+        rho: log2(1 + x), x, 1 - 1 / log2(2 + x) or 2 - 2 / sqrt(x).
+    rank_scale : float, default=100
+        alpha.
+    rank_offset : float or "auto", default="auto"
+        beta. "auto" is the paper's 99, or 4% of the vocabulary's size if that is more.
+    xi : {"sampled", "exact"}, default="sampled"
+        Estimate the ranks that weigh the pairs from each step's sample, or compute them before
+        each epoch, in a time that grows with the square of the vocabulary.
+    step_size : float or "auto", default="auto"
+        AdaGrad's first step size, which falls linearly to 0. "auto" is 0.3, and less below 2,000
+        words, where the same rivals come back in every step.
+    max_iter : int, default=22
+        The number of epochs.
+    n_nodes : int or "auto", default="auto"
+        The number of workers. With ``random_state`` it fixes the result. "auto" is the number of
+        threads in all processes. A small vocabulary gets fewer.
+    warm_start : bool, default=False
+        Go on from the last fit, and keep all its words. Those that the new data lacks, or has
+        fewer than ``min_count`` times, keep their vectors and follow the others in ``vocabulary_``.
+    checkpoint : str or path, default=None
+        A directory in which to save progress. The same fit, run again, resumes from there.
+    random_state : int or RandomState, default=None
+    n_threads : int, default=None
+        By default, the cores that this process may use.
+    backend : {"serial", "horovod", "ring", "mpi"} or Backend, default="serial"
+    verbose : int, default=0
+
+    Attributes
+    ----------
+    vocabulary_ : dict of str to int
+        Each word's row, the most frequent first; for a matrix, in its order.
+    embeddings_ : ndarray of shape (n_words, n_components)
+        u + v, in float32.
+    word_vectors_, context_vectors_ : ndarray of shape (n_words, n_components)
+        u and v.
+    context_bias_ : ndarray of shape (n_words,)
+        b.
+    n_nodes_, n_iter_, rank_offset_, step_size_
+        The values used.
+
+    Examples
+    --------
+    >>> texts = ["The cat drinks milk", "The kitten drinks milk", "A bus needs fuel"] * 20
+    >>> model = WordRankEmbedding(8, random_state=0).fit(texts)
+    >>> model.transform(["cat and bus", "unknown"]).shape
+    (2, 8)
+    """
+
+    n_components: int = 100
+    _: KW_ONLY
+    window: int = 15
+    min_count: int = 5
+    max_vocabulary: int | None = None
+    tokenizer: Tokenizer | None = None
+    loss: str = "hinge"
+    rank_transform: str = "log"
+    rank_scale: float = 100.0
+    rank_offset: float | str = "auto"
+    xi: str = "sampled"
+    step_size: float | str = "auto"
+    max_iter: int = 22
+    n_nodes: int | str = "auto"
+
+    word_vectors_: np.ndarray = field(init=False)
+    context_vectors_: np.ndarray = field(init=False)
+    context_bias_: np.ndarray = field(init=False)
+    _energies: np.ndarray = field(init=False)
+    _n_carried: int = field(init=False)  # Words that a warm start has only carried over.
+
+    def fit(
+        self, X: Any, y: Any = None, *, words: Sequence[str] | None = None, **params: Any
+    ) -> Self:
+        """Learn the vocabulary and its vectors.
+
+        Parameters
+        ----------
+        X : iterable, pathlib.Path, sparse array or Shard
+            Documents as strings or lists of tokens; a UTF-8 file with one document a line, which
+            may be compressed; or a square matrix of counts, with words in rows and contexts in
+            columns, to which ``window`` and ``min_count`` do not apply.
+        y : ignored
+        words : list of str, default=None
+            The words of a matrix's rows. By default "0", "1" and so on.
+        """
+        with Corpus() as corpus:
+            return self._fit(X, y, params, corpus=corpus, words=words)
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """Fit, and return one vector a document. A generator is gone through only once."""
+        if issparse(unwrap(X)) or hasattr(unwrap(X), "iloc"):  # set_output needs a Series' index.
+            return self.fit(X, y, **fit_params).transform(X)
+        with Corpus() as corpus:
+            self._fit(X, y, fit_params, corpus=corpus, words=fit_params.pop("words", None))
+            return self.transform(Shard(corpus) if isinstance(X, Shard) else corpus)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return for each document the mean of its known words' ``embeddings_``, or zeros.
+
+        For a matrix of counts, each row is a document in which the words occur that often.
+        """
+        check_is_fitted(self)
+        X = unwrap(X)
+        if issparse(X):
+            counts = check_matrix(X, X.shape[0], n_words := self._width_of(X))
+            vectors = self.embeddings_[:n_words]
+            totals = counts.sum(axis=1)[:, None]
+            return (counts @ vectors / np.where(totals > 0, totals, 1)).astype(np.float32)
+        vocabulary, splits_phrases = self.vocabulary_, self.tokenizer is None
+        if isinstance(X, Corpus):
+            return average_vectors(X.replay(vocabulary, splits_phrases), self.embeddings_)
+        stretches = read_tokens(X, self.tokenizer, self._count_threads())
+        blocks = (translator(words, vocabulary, splits_phrases)(ids) for words, ids in stretches)
+        return average_vectors(blocks, self.embeddings_)
+
+    def objective(self, X: Any) -> float:
+        """Return the exact objective on the pairs of known words in X, divided by their sum of r.
+
+        X is as in :meth:`fit`. The time grows with the square of the vocabulary.
+        """
+        check_is_fitted(self)
+        X, nodes, n_words = unwrap(X), Nodes(Communicator(), [1]), len(self.vocabulary_)
+        if issparse(X):
+            counts = check_matrix(X, self._width_of(X), self._width_of(X))
+            counts.resize(n_words, n_words)
+            (pairs,) = split_matrix(counts, nodes, sharded=False)
+        else:
+            with Corpus() as corpus:
+                corpus.extend(read_tokens(X, self.tokenizer, self._count_threads()))
+                blocks = corpus.replay(self.vocabulary_)
+                (pairs,) = count_pairs(blocks, n_words, self.window, nodes, Communicator(), 1)
+        if not len(pairs.values):
+            raise ValueError("X has no pair of known words, so it has no objective.")
+        u = np.column_stack([self.word_vectors_, np.ones_like(self.context_bias_)])
+        v = np.column_stack([self.context_vectors_, self.context_bias_])
+        objective = self._objective(n_words)
+        with single_threaded_blas():
+            ranks = exact_ranks(objective, u, v, pairs.bounds, pairs.contexts)
+        return float(np.average(objective.rho(ranks), weights=pairs.values))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.string = False, True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.embeddings_.shape[1]
+
+    def _width_of(self, counts: Any) -> int:
+        """Let a matrix leave out the words that a warm start only carried over, as fit's did."""
+        n_words = len(self.vocabulary_)
+        n_trained = n_words - self._n_carried
+        return n_trained if counts.shape[-1] == n_trained else n_words
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        for name in ("n_components", "window", "min_count"):
+            check_integer(name, getattr(self, name))
+        if self.window > 10_000:
+            raise ValueError(f"window must be at most 10,000, got {self.window}.")
+        check_real("rank_scale", self.rank_scale, positive=True)
+        for name in ("rank_offset", "step_size"):
+            if not is_auto(value := getattr(self, name)):
+                check_real(f"{name}, unless 'auto',", value, positive=True)
+        check_option("loss", self.loss, LOSSES)
+        check_option("rank_transform", self.rank_transform, TRANSFORMS)
+        check_option("xi", self.xi, ("sampled", "exact"))
+        if self.max_vocabulary is not None:
+            check_integer("max_vocabulary", self.max_vocabulary)
+        if not is_auto(self.n_nodes):
+            check_integer("n_nodes", self.n_nodes)
+        if self.tokenizer is not None and not callable(self.tokenizer):
+            raise TypeError(f"tokenizer must be a function or None, got {self.tokenizer!r}.")
+        if self._known_words() and self._n_features_out != self.n_components:
+            raise ValueError(
+                f"warm_start needs n_components={self._n_features_out}, as in the last fit, got "
+                f"{self.n_components}. Keep it, or set warm_start=False."
+            )
+        self._check_room(len(self._known_words()), "The last fit", "set warm_start=False")
+
+    def _check_room(self, n_words: int, holder: str, cure: str) -> None:
+        if (self.max_vocabulary or n_words) < n_words:
+            raise ValueError(
+                f"{holder} has {n_words} words, more than max_vocabulary={self.max_vocabulary}. "
+                f"Raise that, or {cure}."
+            )
+
+    def _known_words(self) -> dict[str, int]:
+        """Return the vocabulary that a warm start goes on from."""
+        return getattr(self, "vocabulary_", {}) if self.warm_start is True else {}
+
+    def _objective(self, n_words: int) -> Objective:
+        transform = list(TRANSFORMS).index(self.rank_transform)
+        offset = max(99, 0.04 * n_words) if is_auto(self.rank_offset) else self.rank_offset
+        return Objective(LOSSES.index(self.loss), transform, float(self.rank_scale), float(offset))
+
+    def _read_training_data(
+        self, X: Any, y: Any, context: FitContext, **arguments: Any
+    ) -> TrainingText:
+        X, words, corpus = unwrap(X), arguments["words"], arguments["corpus"]
+        if issparse(X):
+            data = self._read_matrix(X, words)
+        elif words is not None:
+            raise ValueError("words names the rows of a sparse matrix, but X is text.")
+        else:
+            corpus.extend(read_tokens(X, self.tokenizer, context.n_threads))
+            data = TrainingText(contents=corpus.contents(), source=corpus)
+        data.start = fingerprint(self.embeddings_) if self._known_words() else None
+        storage = {"storage": "a matrix" if issparse(X) else "text"}
+        data.settings = {
+            "parameters": {"previous_fit": data.start},
+            "data": storage,
+        } | data.settings
+        return data
+
+    def _read_matrix(self, X: Any, words: Sequence[str] | None) -> TrainingText:
+        self._check_room(n_words := X.shape[0], "X", "cut the matrix down")
+        self._check_size(n_words)
+        matrix, vocabulary = check_matrix(X, n_words, n_words), name_rows(words, n_words)
+        n_together = len(vocabulary | self._known_words())
+        self._check_room(n_together, "X with the last fit", "set warm_start=False")
+        named = {"the list of words": fingerprint(list(vocabulary))[:12]}
+        arrays = [matrix.indptr.astype(int), matrix.indices.astype(int), matrix.data, named]
+        return TrainingText(
+            contents=arrays, settings={"matrices": named}, source=matrix, vocabulary=vocabulary
+        )
+
+    def _prepare(self, data: TrainingText, context: FitContext) -> None:
+        if issparse(data.source):
+            return
+        counts, known = data.source.count_words(context.holders), self._known_words()
+        choose = partial(choose_vocabulary, counts, self.min_count, self.max_vocabulary)
+        with context.holders.together():
+            data.vocabulary = choose(known)
+            self._check_size(len(data.vocabulary | known))
+        if known and data.vocabulary != choose():  # The last fit's words have changed the rows.
+            data.start = [data.start, list(data.vocabulary)]
+
+    def _make_solver(self, data: TrainingText, context: FitContext) -> Solver:
+        vocabulary, n_threads = data.vocabulary, context.n_threads
+        nodes = self._place_nodes(context, n_words := len(vocabulary))
+        if issparse(data.source):
+            pairs = split_matrix(data.source, nodes, context.sharded)
+        else:
+            blocks = data.source.replay(vocabulary)
+            pairs = count_pairs(blocks, n_words, self.window, nodes, context.holders, n_threads)
+        masses = context_masses(pairs, n_words, context.comm, n_threads)
+        usual_step = 0.3 * min(1, n_words / 2000) ** 0.7
+        step_size = usual_step if is_auto(self.step_size) else float(self.step_size)
+        by_node = dict(zip(nodes.own, pairs, strict=True))
+        method = self.n_components, self.xi == "exact", nodes, step_size, self.max_iter
+        problem = Problem(by_node, masses, self._objective(n_words), *method)
+        start = self._start(vocabulary, masses, context.seed)
+        return StratifiedSolver(problem, start, context, partial(self._describe, vocabulary))
+
+    def _check_size(self, n_words: int) -> None:
+        needed = 6 * n_words * (int(self.n_components) + 16) * 4
+        check_memory(needed, f"Vectors for {n_words:,} words", "Keep fewer words or components.")
+
+    def _place_nodes(self, context: FitContext, n_words: int) -> Nodes:
+        n_nodes = context.saved["n_nodes"] if context.saved else self.n_nodes
+        if isinstance(n_nodes, str):
+            n_nodes = min(sum(context.of_all_ranks("n_threads")), n_words // _WORDS_FOR_A_THREAD)
+        return Nodes.evenly(context.comm, max(1, min(int(n_nodes), n_words // 4)))
+
+    def _start(self, vocabulary: dict[str, int], masses: np.ndarray, seed: int) -> Vectors:
+        d = self.n_components
+        start = start_vectors(masses, d, self._objective(len(masses)), seed)
+        if self._known_words():
+            rows = np.fromiter(map(self.vocabulary_.get, vocabulary, repeat(-1)), int)
+            known, rows = rows >= 0, rows[rows >= 0]
+            last = self.word_vectors_, self.context_vectors_
+            for new, vectors, energies in zip(start, last, self._energies, strict=True):
+                new[known, :d], new[known, ENERGY] = vectors[rows], energies[rows]
+            start.contexts[known, d] = self.context_bias_[rows] / BIAS_COORDINATE
+        return start
+
+    def _describe(self, vocabulary: dict[str, int], vectors: Vectors) -> dict[str, Any]:
+        """Return the trained words, followed by those of a warm start that took no part."""
+        u, v = (rows[:, : self.n_components].copy() for rows in vectors)
+        bias = BIAS_COORDINATE * vectors.contexts[:, self.n_components]
+        energies = np.array([rows[:, ENERGY] for rows in vectors])
+        carried = {word: row for word, row in self._known_words().items() if word not in vocabulary}
+        if kept := list(carried.values()):
+            u = np.vstack([u, self.word_vectors_[kept]])
+            v = np.vstack([v, self.context_vectors_[kept]])
+            bias = np.append(bias, self.context_bias_[kept])
+            energies = np.hstack([energies, self._energies[:, kept]])
+        words = [*vocabulary, *carried]
+        return {
+            "vocabulary_": dict(zip(words, count())),
+            "embeddings_": u + v,
+            "word_vectors_": u,
+            "context_vectors_": v,
+            "context_bias_": bias,
+            "_word_list": words,
+            "_n_carried": len(carried),
+            "_energies": energies,
+        }

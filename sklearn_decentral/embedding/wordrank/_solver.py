@@ -1,0 +1,221 @@
+"""Stratified SGD: Algorithm 2 of Ji et al., "WordRank" (EMNLP 2016), for threads and processes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32, ndarray
+
+from ...base import Attributes, FitContext, Solver
+from ...compute._simd_layout import empty_panel
+from ...compute._threads import run_all
+from ...distributed import Nodes, Snapshot
+from ..text._pairs import Pairs
+from ._draws import BLOCK, START, STOP, WORD, Draws, draw_pairs, draw_rivals
+from ._kernels import BATCH_SIZE, ENERGY, GROUP_SIZE, WIDTH_STEP, Rivals, Step, train_block
+from ._objective import Objective, exact_ranks, slope
+from ._ring import ContextRing
+
+BIAS_COORDINATE = 0.5
+_FIRST_SPREAD, _FIRST_ENERGY, _FIRST_BIAS = 0.03, 10.0, 0.8
+_RIDGE = 0.0065
+_DRAWS_A_WEIGHT, _FEWEST_DRAWS_A_WORD = 24, 100  # In an epoch.
+_N_RIVALS, _N_BINS = 640, 64
+_RIVALS_POWER = 0.72  # Of the masses, for drawing rivals.
+
+
+class Vectors(NamedTuple):
+    """The solver's state: a row for each word and each context, as the kernels lay them out."""
+
+    words: ndarray
+    contexts: ndarray
+
+
+def start_vectors(masses: ndarray, n_components: int, objective: Objective, seed: int) -> Vectors:
+    """Return small random vectors, with biases that already rank the contexts by mass."""
+    width = -(-(n_components + 2) // WIDTH_STEP) * WIDTH_STEP
+    rows = np.zeros((2, len(masses), width), float32)
+    noise = np.random.default_rng(seed).standard_normal((2, len(masses), n_components), float32)
+    rows[..., :n_components], rows[..., ENERGY] = _FIRST_SPREAD * noise, _FIRST_ENERGY
+    logarithms = objective.unit * np.log(_floored(masses))
+    rows[0, :, n_components] = BIAS_COORDINATE
+    rows[1, :, n_components] = _FIRST_BIAS / BIAS_COORDINATE * (logarithms - logarithms.mean())
+    return Vectors(*rows)
+
+
+def _floored(masses: ndarray) -> ndarray:
+    """Count a context that is in no pair as one of the rarest."""
+    return np.maximum(masses, masses[masses > 0].min() if masses.any() else 1)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What to minimize, and how: the pairs of this rank's nodes, and all contexts' sums of r."""
+
+    pairs: dict[int, Pairs]
+    masses: ndarray
+    objective: Objective
+    n_components: int
+    exact_xi: bool
+    nodes: Nodes
+    step_size: float
+    n_epochs: int
+
+
+class StratifiedSolver(Solver):
+    """Words stay with their node. Contexts are split afresh each epoch, and visit every node."""
+
+    step_name, converged = "epoch", True
+
+    def __init__(
+        self,
+        problem: Problem,
+        start: Vectors,
+        context: FitContext,
+        describe: Callable[[Vectors], Attributes],
+    ) -> None:
+        self._problem, self._n_threads, self._seed = problem, context.n_threads, context.seed
+        self._nodes = nodes = problem.nodes
+        self._describe, self._n_epochs, self.most_steps = describe, 0, problem.n_epochs
+        self._sizes = np.linspace(problem.step_size, 0, problem.n_epochs + 1).tolist()
+        n_words, total = len(problem.masses), problem.masses.sum()
+        self._masses = _floored(problem.masses) ** _RIVALS_POWER
+        self._by_mass = np.argsort(-self._masses, kind="stable")
+        self._place(start)
+        self._rate = max(_DRAWS_A_WEIGHT, _FEWEST_DRAWS_A_WORD * n_words / total) if total else 0.0
+        # With more nodes a word has fewer contexts in a block, and they need fewer rivals.
+        n_rivals = min(_N_RIVALS / nodes.count**0.5, n_words / nodes.count)
+        self._n_rivals = int(-(-n_rivals // WIDTH_STEP) * WIDTH_STEP)
+        self._group_size = max(1, min(GROUP_SIZE, n_words // (4 * nodes.count)))
+        # Scaled so, every rho and vocabulary size suits the same step size and ridge.
+        typical_rank = n_words / 8
+        self._gain = 1 / (typical_rank * slope.py_func(problem.objective, typical_rank))
+
+    def step(self) -> bool:
+        if (epoch := self._n_epochs) >= self.most_steps:
+            return False
+        self._run_epoch(epoch, (self._sizes[epoch], self._sizes[epoch + 1]))
+        self._n_epochs += 1
+        # Beyond this energy, a vector's products are no longer finite.
+        rows, comm = [*self._words.values(), *self._ring.rows.values()], self._nodes.comm
+        if comm.any(not all(own[:, ENERGY].max() < 1e30 for own in rows)):
+            comm.refuse(ValueError(f"Training diverged. Lower step_size={self._sizes[0]:.3g}."))
+        return True
+
+    def state(self) -> Snapshot:
+        return {
+            "n_nodes": self._nodes.count,
+            "n_iter": self._n_epochs,
+            "vectors": list(self._gather()),
+        }
+
+    def restore(self, state: Snapshot) -> None:
+        self._n_epochs = state["n_iter"]
+        self._place(Vectors(*(saved.fetch() for saved in state["vectors"])))
+
+    def status(self) -> str:
+        return f"{self._n_epochs} of {self.most_steps}"
+
+    def describe(self) -> Attributes:
+        used: Attributes = {"n_nodes_": self._nodes.count, "n_iter_": self._n_epochs}
+        used |= {"step_size_": self._sizes[0], "rank_offset_": self._problem.objective.offset}
+        return used | self._describe(self._gather())
+
+    finish = describe
+
+    def _place(self, vectors: Vectors) -> None:
+        nodes = self._nodes
+        self._words = {node: _aligned(vectors.words[node :: nodes.count]) for node in nodes.own}
+        self._ring = ContextRing(nodes, vectors.contexts)
+        if nodes.count == 1:  # Its one block is the same in every epoch.
+            self._ring.deal([self._by_mass])
+
+    def _run_epoch(self, epoch: int, epoch_sizes: tuple[float, float]) -> None:
+        """Let every node step on every block, as the step size goes from one size to the other."""
+        nodes, ring = self._nodes, self._ring
+        if nodes.count > 1:
+            ring.deal(self._split_contexts(np.random.default_rng([self._seed, epoch, 0])))
+        generators = {n: np.random.default_rng([self._seed, epoch, 1, n]) for n in nodes.own}
+        blocks, rows = ring.locate()
+        contexts = ring.gather() if self._problem.exact_xi else None
+
+        def prepare(node: int) -> tuple[Draws, ndarray]:
+            offsets = generators[node].random(len(self._words[node]))
+            pairs = self._problem.pairs[node]
+            draws = draw_pairs(
+                pairs, self._rate, blocks, rows, nodes.count, self._group_size, offsets
+            )
+            ranks = np.empty(0) if contexts is None else self._rank(node, draws, contexts)
+            return draws, ranks
+
+        def train(size: float, node: int) -> None:
+            draws, ranks = work[node]
+            self._train(node, draws, ranks, size, generators[node])
+
+        work = dict(zip(nodes.own, run_all(prepare, nodes.own, self._n_threads), strict=True))
+        for turn, size in enumerate(np.linspace(*epoch_sizes, 2 * nodes.count + 1)[1::2]):
+            if turn:
+                ring.turn()
+            run_all(partial(train, size), nodes.own, self._n_threads)
+
+    def _gather(self) -> Vectors:
+        """Return all vectors, on every rank."""
+        nodes, contexts = self._nodes, self._ring.gather()
+        order = np.argsort(np.arange(len(contexts)) % nodes.count, kind="stable")
+        words = np.empty_like(contexts)
+        words[order] = nodes.comm.concatenate(np.concatenate([words[:0], *self._words.values()]))
+        return Vectors(words, contexts)
+
+    def _split_contexts(self, generator: np.random.Generator) -> list[ndarray]:
+        """Deal contexts of like mass to the blocks at random, so that blocks are alike."""
+        n_blocks, n_contexts = self._nodes.count, len(self._by_mass)
+        hands = np.arange(n_contexts + -n_contexts % n_blocks).reshape(-1, n_blocks)
+        return [self._by_mass[own[own < n_contexts]] for own in generator.permuted(hands, axis=1).T]
+
+    def _rank(self, node: int, draws: Draws, contexts: ndarray) -> ndarray:
+        """Step 2 of the algorithm, for the pairs that this epoch draws."""
+        members, groups, used = self._ring.members, draws.groups, self._problem.n_components + 1
+        firsts = np.cumsum([0, *map(len, members)])[groups[:, BLOCK]]
+        sizes = groups[:, STOP] - groups[:, START]
+        drawn = np.concatenate(members)[np.repeat(firsts, sizes) + draws.rows]
+        words = self._words[node]
+        first_groups = np.searchsorted(groups[:, WORD], np.arange(len(words) + 1))
+        bounds = np.append(groups[:, START], len(drawn))[first_groups]
+        return exact_ranks(
+            self._problem.objective, words[:, :used], contexts[:, :used], bounds, drawn
+        )
+
+    def _train(
+        self, node: int, draws: Draws, ranks: ndarray, size: float, generator: np.random.Generator
+    ) -> None:
+        """Step 1 of the algorithm, on the block that the node holds."""
+        problem, block, n_blocks = self._problem, self._ring.held_by(node), self._nodes.count
+        groups = draws.groups[
+            generator.permutation(np.flatnonzero(draws.groups[:, BLOCK] == block))
+        ]
+        shares = self._masses[self._ring.members[block]]
+        shares /= shares.sum()
+        rivals = Rivals(
+            draw_rivals(shares, -(-len(groups) // BATCH_SIZE), self._n_rivals, generator),
+            (n_blocks / (self._n_rivals * shares)).astype(float32),
+            generator.permutation(problem.objective.margins(8 * self._n_rivals)),
+        )
+        unit = problem.objective.unit
+        step = Step(
+            float(size) * unit**0.5,
+            self._gain,
+            _RIDGE / unit,
+            problem.n_components,
+            n_blocks,
+            _N_BINS,
+        )
+        words, contexts = self._words[node], self._ring.rows[node]
+        train_block(words, contexts, groups, draws.rows, ranks, rivals, problem.objective, step)
+
+
+def _aligned(rows: ndarray) -> ndarray:
+    panel = empty_panel(len(rows), rows.shape[1], float32)
+    panel[:] = rows
+    return panel

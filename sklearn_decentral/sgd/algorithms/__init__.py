@@ -1,0 +1,1 @@
+"""What the nodes do in a round: step, compress and mix."""

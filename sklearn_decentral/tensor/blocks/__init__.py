@@ -1,0 +1,1 @@
+"""A rank's dense or sparse part of a tensor, with its kernels."""
