@@ -25,6 +25,7 @@ class Solver(Protocol):
     step_name: str  # Such as "epoch".
     most_steps: int
     converged: bool  # Or has no tolerance to meet. It is read after ``finish``.
+    describes_locally: bool = False  # Whether ``describe`` sends nothing.
 
     def step(self) -> bool:
         """Take one step, or return False if none is left."""

@@ -19,7 +19,7 @@ from ._migrations import released_parameters
 from ._parameters import is_default
 from ._progress import FitCall, Progress, route_metadata
 
-_OWN_FILES = (str(Path(__file__).parents[1]),)
+_PACKAGE = Path(__file__).parents[1]
 
 
 def run_fit(estimator: Any, call: FitCall) -> None:
@@ -51,14 +51,14 @@ def run_fit(estimator: Any, call: FitCall) -> None:
                 checkpoint.save_if_due(solver.state)
                 stopped = progress.report()
 
-            attributes = solver.finish()
             checkpoint.save_last(solver.state, finished=not stopped)
+        attributes = solver.finish()
         # At once, so that a failed fit leaves the old model whole.
         vars(estimator).pop("feature_names_in_", None)
         vars(estimator).update(attributes)
         progress.finish()
     for message in estimator._list_shortfalls(solver.converged or stopped):
-        warnings.warn(message, ConvergenceWarning, skip_file_prefixes=_OWN_FILES)
+        warnings.warn(message, ConvergenceWarning, skip_file_prefixes=(str(_PACKAGE),))
 
 
 def _resume(
@@ -70,7 +70,9 @@ def _resume(
     """
     kind, is_seeded = type(estimator), estimator.random_state is not None
     parameters = model_parameters(estimator) | {"random_state": context.seed if is_seeded else None}
-    chosen = {n: v for n, v in parameters.items() if not is_default(kind, n, v)}
+    # A subclass's defaults are the user's choice too, and may be edited between two runs.
+    ours = next(base for base in kind.__mro__ if base.__module__.split(".")[0] == _PACKAGE.name)
+    chosen = {n: v for n, v in parameters.items() if not is_default(ours, n, v)}
     variants: list[Any] = [({"chosen": chosen}, {}), *released_parameters(kind, parameters)]
     identify, shards = cache(partial(estimator._identify, data)), Messages()
     if context.sharded:

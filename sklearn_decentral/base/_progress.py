@@ -68,8 +68,9 @@ class Progress:
             print(f"{solver.step_name.capitalize()} {solver.status()}")
         if not self._is_watched:
             return False
-        # Alone, a rank describes the model only if a callback asks for it.
-        model = solver.describe if self._comm.size == 1 else solver.describe().copy
+        # If no other rank has to help, the model is described only when a callback asks for it.
+        is_lazy = self._comm.size == 1 or solver.describes_locally
+        model = solver.describe if is_lazy else solver.describe().copy
         with self._comm.together() as stops:
             if self._early_error:
                 raise self._early_error

@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
 class GossipSolver(Solver):
     """Steps through ``epochs``. ``describe_model`` gives the attributes for some parameters."""
 
-    step_name = "epoch"
+    step_name, describes_locally = "epoch", True
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ import tempfile
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from sklearn.base import clone
 
 import sklearn_decentral as sd
@@ -52,6 +53,18 @@ if __name__ == "__main__":
     for template, data, _ in FITS.values():
         model = clone(template).set_params(backend=backend, n_threads=1 + backend.rank)
         assert_same_fit(model.fit(*data), clone(template).fit(*data))
+
+    # Warm starts that cannot go on together are refused on all ranks, which stay in step.
+    rows, rank = np.arange(12.0)[:, None] + backend.rank, backend.rank
+    classifier = sd.DPSGDClassifier(max_iter=1, tol=None).fit(rows, np.arange(12) % (3 - rank))
+    with pytest.raises(ValueError, match="same classes_"):
+        classifier.set_params(warm_start=True, backend=backend).fit(
+            sd.Shard(rows), np.arange(12) % 3
+        )
+    dedicom = sd.DEDICOM(tol=0, max_iter=1).fit(DENSE[rank:])
+    with pytest.raises(ValueError, match="number of slices"):
+        dedicom.set_params(warm_start=True, backend=backend).fit(DENSE)
+
     long_message = "x" * 5000 * backend.rank
     assert _fit.Communicator(backend).share(long_message) == ["", "x" * 5000]
     np.testing.assert_equal(backend.allreduce(1), 2)

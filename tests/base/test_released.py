@@ -84,7 +84,7 @@ def test_checkpoints_are_found_after_parameters_are_added_and_defaults_change(tm
         tol: float = 1e-2
         max_iter: int = 3
 
-    Later.__name__ = "CPDecomposition"
+    Later.__name__, Later.__module__ = "CPDecomposition", "sklearn_decentral"
     stored = pickle.loads((fits.FOLDER / "whole/models.pickle").read_bytes())["default cp"][0]
     resuming.check_resumes("whole", pickle.loads(stored), Later(random_state=0), fits.CELLS)
 

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_decentral import CPDecomposition, DPSGDClassifier
+from sklearn_decentral.base import with_parameters
 from sklearn_decentral.distributed import _archive, _checkpoint
 from sklearn_decentral.topology import complete, ring
 from sklearn_decentral.utils._files import remove_drafts, replacing
@@ -126,6 +127,17 @@ def test_other_data_parameters_and_starts_have_other_files(tmp_path):
 
     np.testing.assert_allclose(fits(tmp_path), fits(None), rtol=1e-9)
     assert len(list(tmp_path.iterdir())) == 4 * 2 + 1 + 3
+
+
+def test_a_subclass_whose_default_was_edited_starts_afresh(tmp_path):
+    for rank in (3, 4):
+
+        @with_parameters
+        class Own(CPDecomposition):
+            n_components: int = rank
+
+        model = Own(tol=0, max_iter=2, random_state=0, checkpoint=tmp_path).fit(DENSE)
+        assert len(model.weights_) == rank
 
 
 def test_an_unseeded_fit_resumes_and_the_next_one_differs(tmp_path):

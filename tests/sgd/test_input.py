@@ -104,7 +104,8 @@ def dense_and_wide_sparse_shards_stay_in_step(backend):
     y = rows.sum(axis=1) + generator.normal(size=120)
     own = [slice(60), slice(60, None), slice(0)][backend.rank]
     shard = scipy.sparse.csr_array(rows[own]) if backend.rank == 1 else rows[own]
-    model = DPSGDRegressor(backend=backend, random_state=0).fit(Shard(shard), y[own])
+    model = DPSGDRegressor(max_iter=100, tol=None, backend=backend, random_state=0)
+    model.fit(Shard(shard), y[own])
     assert gap(model, rows, y) < 0.02
 
 

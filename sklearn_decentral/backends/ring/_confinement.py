@@ -7,7 +7,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ _ATTACH_FILTER, _ATTACH_REUSEPORT_CBPF = 26, 51
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _INTERFACE_INDEX = 0xFFFFF008
 _LOOKUP_SECONDS = 0.5
+
+_guards: list[socket.socket] = []  # One stays for as long as its server is not tied.
 
 
 class _Route(NamedTuple):
@@ -42,18 +44,19 @@ def confined(cluster: Cluster) -> Iterator[list[str]]:
         return
     addresses, interface = _choose_interface(cluster)
     port = split_address(addresses[cluster.rank])[1]
-    with ExitStack() as stack:
-        try:
-            _check_port(port, interface)
-            guard = stack.enter_context(_guard(port, interface))
-        except OSError as error:
-            raise BackendError(
-                f"The ring backend cannot listen on port {port} of {interface} alone ({error}). "
-                "The port must be free, and before Linux 5.7 the process needs CAP_NET_RAW."
-            ) from error
-        stack.enter_context(_sharing_ports())
-        stack.callback(_tie_server, port, interface, guard)
+    try:
+        _check_port(port, interface)
+        guard = _guard(port, interface)
+    except OSError as error:
+        raise BackendError(
+            f"The ring backend cannot listen on port {port} of {interface} alone ({error}). "
+            "The port must be free, and before Linux 5.7 the process needs CAP_NET_RAW."
+        ) from error
+    _guards.append(guard)
+    with _sharing_ports():
         yield addresses
+    if _tie_server(port, interface, guard):
+        _guards.pop().close()
 
 
 def _choose_interface(cluster: Cluster) -> tuple[list[str], str]:
@@ -154,12 +157,13 @@ def _sharing_ports() -> Iterator[None]:
             os.environ[name] = before
 
 
-def _tie_server(port: int, interface: str, guard: socket.socket) -> None:
-    """Bind the server's socket to the interface, so that the guard can go."""
+def _tie_server(port: int, interface: str, guard: socket.socket) -> bool:
+    """Bind the server's socket to the interface, and tell whether it was found."""
     import psutil
 
-    for found in psutil.Process().net_connections("tcp"):
-        listens = found.status == psutil.CONN_LISTEN and found.laddr.port == port
-        if listens and found.fd != guard.fileno():
-            with socket.fromfd(found.fd, found.family, found.type) as server:
-                server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, interface.encode())
+    listeners = [c for c in psutil.Process().net_connections("tcp") if c.status == "LISTEN"]
+    servers = [c for c in listeners if c.laddr.port == port and c.fd != guard.fileno()]
+    for found in servers:
+        with socket.fromfd(found.fd, found.family, found.type) as server:
+            server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, interface.encode())
+    return bool(servers)

@@ -105,6 +105,12 @@ class DEDICOM(TensorDecomposition):
             return replace(given, labels=label_both(given.labels, given.shape))
         return given
 
+    def _read_training_data(self, X: Any, y: Any, context: FitContext) -> TrainingTensor:
+        data = super()._read_training_data(X, y, context)
+        if self._is_warm():  # Rank 0's strengths take the place of the others'.
+            data.settings["last fits"] = {"the number of slices": len(self.strengths_)}
+        return data
+
     def _pool(self, data: TrainingTensor, context: FitContext) -> None:
         """Also give both entity modes the same labels."""
         super()._pool(data, context)

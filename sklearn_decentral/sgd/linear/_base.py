@@ -127,11 +127,10 @@ class LinearDPSGD(BaseDPSGD, ABC):
         data.loss, data.intercept, about_targets = self._read_loss(
             data.targets, data.weights, holders, data.classes
         )
-        for name, value in about_targets.items() if data.continues else ():
-            if not np.array_equal(value, known := getattr(self, name)):
-                holders.refuse(
-                    ValueError(f"warm_start needs the same {name}: {known}, got {value}.")
-                )
+        with holders.together():
+            for name, value in about_targets.items() if data.continues else ():
+                if not np.array_equal(value, known := getattr(self, name)):
+                    raise ValueError(f"warm_start needs the same {name}: {known}, got {value}.")
         seen = Columns(**self._columns) if data.is_partial and data.continues else None
         n_rows = columns.n_rows + (seen.n_rows if seen else 0)
         data.damping = min(1, max(columns.n_rows, _ROWS_AT_FULL_STEP) / n_rows) ** 0.5
