@@ -1,27 +1,25 @@
-"""Time training to one loss on the rig: python asv_bench/compare_networks.py folder [corner ...]
+"""Time a round on the rig: python asv_bench/compare_networks.py folder [corner ...]
 
-It tunes every contender alike in one process, which gives the same iterates, and then runs the
-winners on 8 hosts. The folder keeps the results, and gets the picture networks.png.
+Every contender takes the same epoch of plain steps on 8 hosts. The folder keeps the results.
 """
 
 import json
 import subprocess
 import sys
 import time
-from itertools import product
 from pathlib import Path
 
 import numpy as np
-from benchmarks.linear_problems import fashion_mnist, objective
+from benchmarks.linear_problems import fashion_mnist
 
 from sklearn_decentral import DPSGDClassifier
 from sklearn_decentral.backends import get_backend
 from sklearn_decentral.distributed import Nodes
 from sklearn_decentral.sgd._trainer import Trainer
 
-N_HOSTS, TARGET = 8, 0.395
-SHARED = {"n_nodes": N_HOSTS, "batch_size": 256, "local_steps": 1, "tol": None, "random_state": 0}
-STEP_FACTORS = 0.7, 1, 1.4, 2, 2.8
+N_HOSTS = 8
+SHARED = {"n_nodes": N_HOSTS, "batch_size": 256, "local_steps": 1, "random_state": 0}
+SHARED |= {"precondition": False, "max_iter": 1, "tol": None}
 CONTENDERS = {
     "gossip": {},
     "gossip, int8": {"compression": "int8"},
@@ -40,20 +38,6 @@ def load():
     return X.astype(np.float32), y
 
 
-def tune(X, y, settings):
-    """Return the fewest epochs that reach the target, and the step that does it."""
-    model = DPSGDClassifier(**SHARED, **settings)
-    usual = model.set_params(max_iter=1).fit(X, y).step_size_
-    for max_iter, factor in product(range(3, 30), STEP_FACTORS):
-        found = {"max_iter": max_iter, "step_size": factor * usual}
-        try:
-            if objective(model.set_params(**found).fit(X, y), X, y, model.alpha) <= TARGET:
-                return found
-        except ValueError:  # It diverged.
-            continue
-    raise SystemExit(f"{settings} does not reach the target.")
-
-
 def run_on_this_host(folder, corner):
     (X, y), backend, results = load(), get_backend("ring"), {}
     train, own_average, seconds = Trainer.run, Nodes.average, []
@@ -61,27 +45,22 @@ def run_on_this_host(folder, corner):
     def timed_train(*arguments, **keywords):
         backend.barrier()
         start = time.perf_counter()
-        average = yield from train(*arguments, **keywords)
+        losses = train(*arguments, **keywords)
         seconds.append(time.perf_counter() - start)
-        return average
+        return losses
 
     def library_average(nodes, rows, on_server=False):
         return nodes.comm.sum(rows.sum(axis=0)) / nodes.count
 
     for _ in range(3):  # Opens every connection, and lets TCP's windows grow.
         backend.alltoall(np.zeros((N_HOSTS, 7850), np.float32))
-    DPSGDClassifier(**SHARED, max_iter=1).fit(X[:4000], y[:4000])  # Loads the kernels.
+    DPSGDClassifier(**SHARED).fit(X[:4000], y[:4000])  # Loads the kernels.
     Trainer.run = timed_train
-    for name, tuned in json.loads((folder / "tuned.json").read_text()).items():
+    for name, settings in CONTENDERS.items():
         Nodes.average = library_average if "TensorFlow" in name else own_average
-        model = DPSGDClassifier(backend=backend, **SHARED, **CONTENDERS[name], **tuned)
-        backend.barrier()
-        start = time.perf_counter()
-        model.fit(X, y)
-        results[name] = {"fit": time.perf_counter() - start, "training": seconds.pop()}
+        model = DPSGDClassifier(backend=backend, **SHARED, **settings).fit(X, y)
+        results[name] = seconds.pop() / model.history_["n_rounds"][0]
         if backend.rank == 0:
-            results[name]["rounds"] = model.n_iter_ * -(-len(X) // (N_HOSTS * model.batch_size_))
-            results[name]["loss"] = float(objective(model, X, y, model.alpha))
             (folder / f"{corner}.json").write_text(json.dumps(results))
 
 
@@ -100,25 +79,12 @@ def round_seconds(name, n, n_parameters, mbit, delay):
 
 
 def report(folder):
-    from matplotlib.figure import Figure
-
-    paths = {corner: folder / f"{corner}.json" for corner in CORNERS}
-    results = {corner: json.loads(p.read_text()) for corner, p in paths.items() if p.exists()}
-    figure = Figure(figsize=(10, 5.5), layout="constrained")
-    for ax, (corner, rows) in zip(figure.subplots(2, 2).flat, results.items(), strict=False):
-        mbit, delay = CORNERS[corner]
-        title = f"{mbit} Mbit/s, {delay} ms delay"
-        print(f"{title:32} training s   fit s  ms a round  modelled    loss")
-        for name, row in rows.items():
-            modelled = 1e3 * round_seconds(name, N_HOSTS, 7850, mbit, delay)
-            times = row["training"], row["fit"], 1e3 * row["training"] / row["rounds"], modelled
-            print(f"  {name:31}", *(f"{t:9.1f}" for t in times), f"{row['loss']:8.4f}")
-        colours = ["C0" if name.startswith("gossip") else "C1" for name in rows]
-        bars = ax.barh(list(rows), [row["training"] for row in rows.values()], color=colours)
-        ax.bar_label(bars, fmt="%.1f", padding=3)
-        ax.set(title=title, xlabel=f"Seconds of training to a loss of {TARGET}", xmargin=0.18)
-        ax.invert_yaxis()
-    figure.savefig(folder / "networks.png", dpi=100)
+    for corner, (mbit, delay) in CORNERS.items():
+        if (path := folder / f"{corner}.json").exists():
+            print(f"{mbit} Mbit/s, {delay} ms delay: ms a round, measured and modelled")
+            for name, seconds in json.loads(path.read_text()).items():
+                modelled = round_seconds(name, N_HOSTS, 7850, mbit, delay)
+                print(f"  {name:31}{1e3 * seconds:9.0f}{1e3 * modelled:9.0f}")
     print("Projected ms a round for 1M parameters at 1 Gbit/s and 1 ms, on 8, 64 and 1,000 nodes")
     for name in CONTENDERS:
         print(
@@ -129,9 +95,6 @@ def report(folder):
 
 def compare(folder, corners):
     folder.mkdir(parents=True, exist_ok=True)
-    if not (path := folder / "tuned.json").exists():
-        data = load()
-        path.write_text(json.dumps({name: tune(*data, s) for name, s in CONTENDERS.items()}))
     for corner in corners:
         mbit, delay = map(str, CORNERS[corner])
         rig = [sys.executable, Path(__file__).with_name("rig.py"), "--mbit", mbit, "--delay", delay]

@@ -1,14 +1,19 @@
-"""Whether a decomposition can be believed. Neither measure densifies a tensor or a model."""
+"""Whether a decomposition can be believed, and how long gossip would take on a network."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
 from .decomposition import Decomposition, NamedFactors
 from .distributed import Shard
+from .utils._checks import check_real
 
-__all__ = ["core_consistency", "factor_match_score"]
+__all__ = ["core_consistency", "factor_match_score", "time_to_loss_scorer"]
 
 
 def core_consistency(model: Decomposition, X: Any) -> float:
@@ -68,3 +73,53 @@ def _named_factors(model: Any) -> NamedFactors:
     if isinstance(model, BaseEstimator):
         raise TypeError(f"{type(model).__name__} has no separate components to match.")
     return NamedFactors.read(model)
+
+
+def time_to_loss_scorer(loss: float, *, latency: float, bandwidth: float) -> Callable[..., float]:
+    """Return a scorer for searches over the topology, algorithm or step size of D-PSGD.
+
+    The score is minus the seconds that a fit would have spent on the network until its training
+    loss fell to ``loss``, if each node had its own host; minus infinity if it never did. A hop
+    takes the latency, and the busiest node's bytes take their time. Each epoch adds an allreduce.
+
+    Parameters
+    ----------
+    loss : float
+        In the units of ``history_["loss"]``.
+    latency : float
+        One way, in seconds.
+    bandwidth : float
+        In bits a second.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_decentral import DPSGDClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> scorer = time_to_loss_scorer(0.2, latency=0.005, bandwidth=1e6)
+    >>> -1 < scorer(DPSGDClassifier(random_state=0).fit(X, y), X, y) < 0
+    True
+    """
+    check_real("loss", loss)
+    check_real("latency", latency)
+    check_real("bandwidth", bandwidth, positive=True)
+    return partial(_score_time_to_loss, loss=loss, latency=latency, bandwidth=bandwidth)
+
+
+def _score_time_to_loss(
+    model: Any, *_: Any, loss: float, latency: float, bandwidth: float, **__: Any
+) -> float:
+    while isinstance(model, Pipeline):
+        model = model[-1]
+    if "n_rounds" not in (history := getattr(model, "history_", {})):
+        raise TypeError(f"Only a fitted D-PSGD estimator has a time to a loss, not {model!r}.")
+    n_nodes = model.n_nodes_
+    around = 2 * (n_nodes - 1)  # The hops of an allreduce.
+    hops = min({"allreduce": around, "parameter-server": 2}.get(model.algorithm, 1), around)
+    weights = (
+        [model.coef_, model.intercept_] if hasattr(model, "coef_") else model.model_.get_weights()
+    )
+    n_bytes = np.maximum(history["bytes_sent"], history["bytes_received"])
+    n_bytes = n_bytes + around / n_nodes * sum(array.nbytes for array in weights)
+    seconds = np.cumsum((hops * history["n_rounds"] + around) * latency + 8 * n_bytes / bandwidth)
+    return -float(seconds[history["loss"] <= loss].min(initial=math.inf))

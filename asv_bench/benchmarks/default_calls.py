@@ -9,7 +9,13 @@ from functools import partial
 import numpy as np
 import pyttb
 import tensorly
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import (
+    ElasticNet,
+    HuberRegressor,
+    LogisticRegression,
+    Ridge,
+    SGDClassifier,
+)
 from tensorly import decomposition
 
 import sklearn_decentral as ours
@@ -152,6 +158,19 @@ def linear(name):
     return contenders, partial(linear_problems.objective, X=X, y=y, alpha=alpha)
 
 
+def regression(name, loss, penalty="l2"):
+    """A noisy linear target on a classification problem's rows. Huber's peer also fits a scale."""
+    X, _, alpha = getattr(linear_problems, name)()
+    generator = np.random.default_rng(0)
+    y = X @ generator.normal(size=X.shape[1])
+    y = y / y.std() + generator.standard_t(5, len(y)) / 2
+    model = ours.DPSGDRegressor(loss, penalty=penalty, alpha=alpha, n_threads=1)
+    peer = Ridge(alpha * len(y)) if penalty == "l2" else ElasticNet(alpha, l1_ratio=0.15)
+    models = {"ours": model, "peer": HuberRegressor() if loss == "huber" else peer}
+    contenders = {name: _estimator(model, X, y) for name, model in models.items()}
+    return contenders, lambda fitted: np.mean((fitted.predict(X) - y) ** 2)
+
+
 _EVENTS = partial(problems.planted_counts, (2000, 1500, 1000), 16, 2_000_000)
 _COUNTS = partial(problems.planted_counts, (300, 400, 500), 8, 100_000)
 _REAL = ["Amino acids", "COVID-19", "Digits", "Indian Pines"]
@@ -173,5 +192,13 @@ JOBS = {
     **{f"Tucker, {name}": partial(tucker, name) for name in ["COVID-19", "Indian Pines", "Dense"]},
     "PARAFAC2, Ragged": partial(parafac2, problems.ragged_slices, 10),
     "PARAFAC2, Bikes": partial(parafac2, problems.bike_slices, 4),
-    **{f"linear, {name}": partial(linear, name) for name in [*_TABLES, "dense", "sparse", "wide"]},
+    **{
+        f"regression, {name}, {', '.join(kind)}": partial(regression, name, *kind)
+        for name in ["adult_scaled", "dense", "wide"]
+        for kind in [["squared_error"], ["squared_error", "elasticnet"], ["huber"]]
+    },
+    **{
+        f"linear, {name}": partial(linear, name)
+        for name in [*_TABLES, "table", "dense", "sparse", "wide"]
+    },
 }

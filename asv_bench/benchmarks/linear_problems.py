@@ -36,6 +36,16 @@ def wide():
     return sparse(100_000, 1_000_000)
 
 
+def table():
+    """Skewed and correlated numbers beside one-hot categories, some rare, all standardized."""
+    generator, n_rows = np.random.default_rng(3), 300_000
+    codes = [(size, generator.zipf(1.8, n_rows).clip(max=size) - 1) for size in (4, 12, 30)]
+    numbers = generator.normal(size=(n_rows, 8)) @ generator.normal(size=(8, 8))
+    columns = [numbers, generator.lognormal(size=(n_rows, 6))]
+    X = scale(np.hstack(columns + [np.eye(size)[code] for size, code in codes]))
+    return X, X @ generator.normal(0, 0.3, X.shape[1]) + generator.logistic(size=n_rows) > 1, 1e-4
+
+
 def breast_cancer():
     X, y = load_breast_cancer(return_X_y=True)
     return scale(X), y, 1e-4

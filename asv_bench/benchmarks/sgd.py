@@ -6,13 +6,13 @@ from . import linear_problems
 
 
 class Classifier:
-    params = (["dense", "sparse"], [1, 2])
+    params = (["dense", "sparse", "wide"], [1, 2])
     param_names = ("problem", "n_threads")
     timeout = 300
 
     def setup(self, problem, n_threads):
         self.X, self.y, self.alpha = getattr(linear_problems, problem)()
-        settings = {"max_iter": 1, "tol": None, "n_threads": n_threads, "random_state": 0}
+        settings = {"n_threads": n_threads, "random_state": 0}
         self.model = DPSGDClassifier(alpha=self.alpha, **settings).fit(self.X, self.y)
 
     def time_fit(self, *_):
@@ -23,6 +23,9 @@ class Classifier:
 
     def time_predict(self, *_):
         self.model.predict(self.X)
+
+    def track_epochs(self, *_):
+        return self.model.n_iter_
 
     def track_objective(self, *_):
         return linear_problems.objective(self.model, self.X, self.y, self.alpha)

@@ -83,12 +83,22 @@ def upgrade_state(kind: type, state: dict[str, Any]) -> dict[str, Any]:
     if "topology_" in state:
         state.setdefault("_feature_labels", ((), None))
     if isinstance(state.get("_columns"), SimpleNamespace):
-        state["_columns"] = vars(state["_columns"])
+        state["_stream"] = {"n_rows": state.pop("_columns").n_rows}
     if isinstance(state.get("_network"), SimpleNamespace):
         network = state.pop("_network")  # Its outputs are read as they were trained.
         state["_sample_shape"] = network.sample_shape
         state["_output_kind"] = "distribution" if network._sums_to_one else "logits"
     return state
+
+
+def upgrade_training(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a checkpoint of gossip, which was a list of runs, as the last of them."""
+    if "runs" not in state:
+        return state
+    last, n_epochs = state["runs"][-1], len(state["history"]["loss"])
+    history = state["history"] | {"n_rounds": [last["n_rounds"] // n_epochs] * n_epochs}
+    blank = dict.fromkeys(["converged", "has_ended", "best", "average", "nodes"], False)
+    return state | blank | last | {"history": history}
 
 
 def _upgrade_labels(state: dict[str, Any]) -> None:

@@ -23,8 +23,9 @@ class FitCall(NamedTuple):
 
 def route_metadata(estimator: Any, call: FitCall) -> list[dict[str, Any]]:
     """Return what callbacks get at the beginning of a task, and at its end."""
-    weights = call.arguments.get("sample_weight")
-    metadata = call.params | ({} if weights is None else {"sample_weight": unwrap(weights)})
+    shared = "sample_weight", "X_val", "y_val", "sample_weight_val"
+    given = {name: call.arguments.get(name) for name in shared}
+    metadata = call.params | {name: unwrap(v) for name, v in given.items() if v is not None}
     if get_config()["enable_metadata_routing"]:
         routed = process_routing(estimator, call.method, **metadata)["callback"]
         return [routed["on_fit_task_begin"], routed["on_fit_task_end"]]

@@ -1,7 +1,7 @@
 """What all estimators share when they run on several processes."""
 
 from ._agreement import compare_data, describe_settings, fingerprint, model_parameters
-from ._checkpoint import Checkpoint, Rows, Saved, Snapshot
+from ._checkpoint import Checkpoint, Rows, Saved, SavedArray, Snapshot
 from ._communicator import Communicator
 from ._nodes import Nodes, mean_in_order
 from ._partition import Partition
@@ -15,6 +15,7 @@ __all__ = [
     "Partition",
     "Rows",
     "Saved",
+    "SavedArray",
     "Shard",
     "Snapshot",
     "compare_data",

@@ -1,13 +1,15 @@
 """Which rank hosts which nodes. Sums over nodes run in node order, whoever hosts them."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import batched, pairwise
 from typing import Self
 
 import numpy as np
 
-from ..compute._threads import split_evenly
+from ..compute._threads import run_each, split_evenly
 from ._communicator import Communicator
+
+_WIDE = 1 << 15
 
 
 def mean_in_order(rows: np.ndarray) -> np.ndarray:
@@ -42,17 +44,42 @@ class Nodes:
             counts[np.argmax(loads / np.maximum(counts, 1))] += 1
         return cls(comm, counts.tolist())
 
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """Return a short row of every node. An exchange takes one hop, where a ring takes many."""
+        if self.comm.size == 1:
+            return rows
+        shapes = [(len(block), *rows.shape[1:]) for block in self.blocks]
+        return np.concatenate(self._swap([rows] * self.comm.size, shapes))
+
     def total(self, rows: np.ndarray) -> np.ndarray:
-        """Sum one number a node, or a few. An exchange takes one hop, where a ring takes many."""
-        rows = np.ascontiguousarray(rows, np.float64)
-        if self.comm.size > 1:
-            shapes = [(len(block), *rows.shape[1:]) for block in self.blocks]
-            rows = np.concatenate(self._swap([rows] * self.comm.size, shapes))
-        return rows.sum(axis=0)
+        """Sum one number a node, or a few."""
+        return self.gather(np.ascontiguousarray(rows, np.float64)).sum(axis=0)
 
     def average(self, rows: np.ndarray, *, on_server: bool = False) -> np.ndarray:
         """Return the mean row."""
         return self.reduce(rows, mean_in_order, on_server)
+
+    def average_of(
+        self, fill: Callable[[slice, np.ndarray], object], width: int, parts: list[slice]
+    ) -> np.ndarray:
+        """Average rows that ``fill`` writes for some own nodes, on one thread for each part.
+
+        One process adds wide rows up as they come, so that it never holds them all.
+        """
+        if self.comm.size > 1 or width < _WIDE:
+            rows = np.empty((len(self.own), width))
+            run_each(lambda part: fill(part, rows[part]), parts)
+            return self.average(rows)
+        rows, total = np.empty((len(parts), 1, width)), np.zeros(width)
+        for wave in batched(self.own, len(parts), strict=False):
+            run_each(
+                lambda job: fill(slice(job[0], job[0] + 1), job[1]),
+                list(zip(wave, rows, strict=False)),
+            )
+            for row in rows[: len(wave), 0]:
+                total += row
+        total /= self.count
+        return total
 
     def reduce(
         self, rows: np.ndarray, combine: Callable[[np.ndarray], np.ndarray], on_server: bool

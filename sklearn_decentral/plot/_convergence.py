@@ -10,6 +10,8 @@ from ._common import as_text, fitted_attribute, get_axes, scale_for
 
 _AXIS_LABELS = {
     "loss": "Training loss",
+    "validation_loss": "Validation loss",
+    "n_rounds": "Rounds in an epoch",
     "objective": "Objective, relative to the data",
     "consensus_distance": "Nodes' distance from their average",
     "bytes_sent": "Bytes sent by the busiest node in an epoch",

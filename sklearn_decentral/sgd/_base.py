@@ -21,7 +21,7 @@ from .algorithms._compression import check_compression
 
 _USUAL_NODES = 8
 _FEWEST_ROWS_A_NODE = 32
-_ROUNDS_AN_EPOCH = 64  # Few enough for backends whose rounds take milliseconds.
+ROUNDS_AN_EPOCH = 64  # Few enough for backends whose rounds take milliseconds.
 _COPIES_A_NODE = 6
 
 
@@ -122,7 +122,7 @@ class BaseDPSGD(DistributedEstimator):
         batches = Batches(nodes, rows_by_rank, n_rows, int(size), self.shuffle, context.seed)
         local_steps = self.local_steps
         if is_auto(local_steps):  # Nodes with unlike data drift apart between rounds.
-            local_steps = -(-batches.n_steps // _ROUNDS_AN_EPOCH) if batches.nodes_are_alike else 1
+            local_steps = -(-batches.n_steps // ROUNDS_AN_EPOCH) if batches.nodes_are_alike else 1
         settings = self.algorithm, self.schedule, self.momentum, int(local_steps)
         return Trainer(batches, topology, *settings, self.compression, context.n_threads)
 

@@ -36,14 +36,6 @@ class Batches:
         return self.n_rows if self.rows_by_rank is None else self.rows_by_rank[self.nodes.comm.rank]
 
     @property
-    def imbalance(self) -> float:
-        """How many times more rows than the mean the fullest node has."""
-        if self.rows_by_rank is None:
-            return 1.0
-        pairs = zip(self.rows_by_rank, self.nodes.blocks, strict=True)
-        return max(n / len(block) for n, block in pairs if block) * self.nodes.count / self.n_rows
-
-    @property
     def nodes_are_alike(self) -> bool:
         """Whether all nodes draw from the same data."""
         return self.shuffle and np.count_nonzero(self.rows_by_rank or [1]) == 1
@@ -64,6 +56,20 @@ class Batches:
             return np.arange(self.n_local_rows)
         stream = 0 if self.rows_by_rank is None else self.nodes.comm.rank
         return np.random.default_rng([self.seed, epoch, stream]).permutation(self.n_local_rows)
+
+    def deal(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give each own node its rows for a whole fit, as ``order[starts[i] : ends[i]]``.
+
+        They are shuffled in runs, which a pass reads almost as fast as all rows in order.
+        """
+        n_rows, (first, last) = self.n_local_rows, self.bounds[[0, -1]]
+        order = np.arange(n_rows)
+        if self.shuffle:
+            length = min(1 + n_rows // (8 * self.nodes.count), 512)
+            runs = np.random.default_rng(self.seed).permutation(n_rows // length)
+            order[: runs.size * length] = (length * runs[:, None] + np.arange(length)).ravel()
+        own = slice(first[0], last[-1]) if len(first) else slice(0, 0)
+        return order[own], first - own.start, last - own.start
 
     def mean_weight(self, weights: np.ndarray) -> float:
         """Average the rows' weights, which are empty if all are 1, and refuse a total of 0."""

@@ -45,7 +45,11 @@ def test_checkpoints_of_format_1(tmp_path, template, data):
     shutil.copytree(RELEASED / "checkpoints-1", tmp_path, dirs_exist_ok=True)
     model, n_left = resume(template, data, checkpoint=tmp_path)
     assert n_left == 3
-    assert_allclose(arrays_of(model), arrays_of(resume(template, data)[0]), rtol=1e-3, atol=1e-4)
+    unbroken = resume(template, data)[0]
+    if len(data) > 1:  # Linear models had another solver then.
+        assert_allclose(model.history_["loss"][-1], unbroken.history_["loss"][-1], rtol=1e-2)
+    else:
+        assert_allclose(arrays_of(model), arrays_of(unbroken), rtol=1e-3, atol=1e-4)
 
 
 @pytest.fixture(params=fits.FITS)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import scipy.sparse
 from sklearn.base import clone
 
 from sklearn_decentral import (
@@ -27,8 +28,9 @@ from ..tensors import hide, planted, to_sparse, uneven_part
 DENSE = planted((9, 11, 11), 3, noise=0.3)
 SPARSE, GAPPY = to_sparse(np.round(DENSE) ** 2), hide(DENSE, 0.2)
 CLASSES, VALUES = awkward_classes(600), awkward_values(600)
+WIDE = scipy.sparse.random_array((600, 2000), density=0.01, format="csr", rng=0), CLASSES[1]
 SHORT = {"tol": 0, "max_iter": 9, "random_state": 0}
-CYCLES = {"tol": None, "max_iter": 30, "batch_size": 4, "random_state": 0}
+EPOCHS = {"tol": None, "max_iter": 30, "batch_size": 4, "random_state": 0}
 
 # An estimator, its data, and the iteration after which to interrupt it.
 FITS = {
@@ -42,15 +44,17 @@ FITS = {
     "dedicom": (DEDICOM(2, nonnegative=True, **SHORT), (SPARSE,), 4),
     "wordrank": (WordRankEmbedding(6, max_iter=5, n_nodes=3, random_state=0), (topical(60)[0],), 2),
     "one node": (WordRankEmbedding(6, max_iter=5, n_nodes=1, random_state=0), (topical(60)[0],), 2),
-    "classifier": (DPSGDClassifier(**CYCLES), CLASSES, 9),
-    "cycle's end": (DPSGDClassifier(penalty="l1", **CYCLES), CLASSES, 6),
+    "classifier": (DPSGDClassifier(**EPOCHS), CLASSES, 9),
+    "lasso": (DPSGDClassifier(penalty="l1", **EPOCHS), CLASSES, 6),
+    "wide hinge": (DPSGDClassifier("hinge", **EPOCHS), WIDE, 6),
+    "plain": (DPSGDClassifier(precondition=False, compression="int8", **EPOCHS), WIDE, 6),
     "compressed": (
         DPSGDRegressor(
             algorithm="gradient-tracking",
             topology="one-peer-exponential",
             compression="int8",
             local_steps=3,
-            **CYCLES,
+            **EPOCHS,
         ),
         VALUES,
         8,

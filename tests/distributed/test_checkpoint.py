@@ -36,7 +36,7 @@ def test_a_resumed_fit_ends_with_the_same_model(tmp_path, name):
     assert b'"format_version": 1' in np.load(path)["checkpoint.json"]
 
 
-@pytest.mark.parametrize("name", ["dense cp", "wordrank", "classifier", "cycle's end"])
+@pytest.mark.parametrize("name", ["dense cp", "wordrank", "classifier", "lasso"])
 def test_a_callback_that_stopped_a_fit_stops_it_again(tmp_path, name):
     template, data, stop = FITS[name]
 

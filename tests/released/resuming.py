@@ -5,14 +5,29 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import scipy.sparse
 from numpy.testing import assert_allclose
+from sklearn.utils.class_weight import compute_sample_weight
 
+from sklearn_decentral import Shard
 from sklearn_decentral.backends import get_backend
 
 from ..distributed.checkpoints import resume
+from ..sgd.objectives import objective
 from . import fits
 
 RESULTS = ("relative_error_", "weights_", "core_", "embeddings_", "coef_", "intercept_", "n_iter_")
+
+
+def check_goes_on(model, expected, n_reported, X, y):
+    """Linear models had another solver then, which today's must match from where that stopped."""
+    assert n_reported == model.n_iter_ - fits.STOP + 1
+    assert_allclose(model.history_["loss"][: fits.STOP], expected.history_["loss"][: fits.STOP])
+    if not isinstance(X, Shard):
+        weights = compute_sample_weight(getattr(model, "class_weight", None), y)
+        X = X.toarray() if scipy.sparse.issparse(X) else np.asarray(X)
+        assert objective(model, X, y, weights) < 1.01 * objective(expected, X, y, weights)
 
 
 def check_resumes(kind, expected, template, *data):
@@ -22,6 +37,9 @@ def check_resumes(kind, expected, template, *data):
             files = set(Path(folder).glob("*.npz"))
             model, n_reported = resume(template, data, checkpoint=folder)
             assert set(Path(folder).glob("*.npz")) == files
+        if state == "unfinished" and hasattr(expected, "coef_"):
+            check_goes_on(model, expected, n_reported, *data)
+            continue
         n_in_all = expected.n_iter_ * getattr(template, "n_init", 1)
         assert n_reported == (0 if state == "finished" else n_in_all - fits.STOP + 1)
         for name in filter(vars(expected).__contains__, RESULTS):

@@ -6,14 +6,14 @@ import scipy.sparse
 from scipy.special import logsumexp, softmax
 
 
-def loss_and_slopes(loss, scores, y, rounding=0.0):
+def loss_and_slopes(loss, scores, y, epsilon=0.1, rounding=0.0):
     """``y`` holds values or class numbers. ``rounding`` smooths the hinge's corner."""
     if loss in ("squared_error", "huber"):
         residuals = scores - y[:, None]
         if loss == "squared_error":
             return residuals[:, 0] ** 2 / 2, residuals
-        size = np.abs(residuals[:, 0])
-        return np.where(size < 0.1, size**2 / 2, 0.1 * size - 0.005), residuals.clip(-0.1, 0.1)
+        slopes = residuals.clip(-epsilon, epsilon)
+        return (slopes * (residuals - slopes / 2))[:, 0], slopes
     is_class = y[:, None] == (np.arange(scores.shape[1]) if scores.shape[1] > 1 else 1)
     if loss == "log_loss" and scores.shape[1] > 1:
         return logsumexp(scores, axis=1) - scores[is_class], softmax(scores, axis=1) - is_class
@@ -33,7 +33,10 @@ def _encode(model, y):
 
 def objective(model, X, y, weights=1):
     coef = np.atleast_2d(model.coef_).astype(float)
-    losses, _ = loss_and_slopes(model.loss, X @ coef.T + model.intercept_, _encode(model, y))
+    scores = X @ coef.T + model.intercept_
+    losses, _ = loss_and_slopes(
+        model.loss, scores, _encode(model, y), getattr(model, "epsilon_", 0)
+    )
     share = {"l2": 0, "l1": 1, "elasticnet": model.l1_ratio}[model.penalty]
     penalty = share * np.abs(coef).sum() + (1 - share) * (coef**2).sum() / 2
     return np.mean(weights * losses) + model.alpha * penalty
@@ -55,7 +58,9 @@ def lowest_objective(model, X, y, weights=1):
     def value_and_gradient(flat):
         theta = flat.reshape(X.shape[1], -1)
         coef = penalized[:, None] * (whitening @ theta)
-        losses, slopes = loss_and_slopes(model.loss, white @ theta, y, rounding=1e-3)
+        losses, slopes = loss_and_slopes(
+            model.loss, white @ theta, y, getattr(model, "epsilon_", 0), 1e-3
+        )
         gradient = white.T @ (weights[:, None] * slopes) + model.alpha * whitening.T @ coef
         return weights @ losses + model.alpha * (coef**2).sum() / 2, gradient.ravel()
 

@@ -29,6 +29,6 @@ def test_steps_fall_linearly_and_only_the_servers_traffic_grows(tmp_path):
 
 def test_search_scores_every_candidate():
     output = run_example("search_topology.py")
-    assert len(re.findall(r"step \S+ +[\d.]+%", output)) == 6
+    assert len(re.findall(r"step \S+ +[\d.]+ s", output)) == 6
     assert output.count("<- best") == 1
     assert accuracy(output) > 90

@@ -77,28 +77,18 @@ class TopK:
 
 @dataclass(frozen=True)
 class Codec:
-    """A way to compress, the size of a typical change in each parameter, and the mixing pace."""
+    """A way to compress rows like one's own, and the mixing pace that suits it."""
 
     coder: Quantizer | TopK
-    units: ndarray
     pace: float
 
     @classmethod
-    def create(cls, compression: str | float, units: ndarray) -> "Codec":
-        share, shape = _share_kept(compression), (len(units), units.dtype)
-        coder = TopK(share, *shape) if share else Quantizer(str(compression), *shape)
-        return cls(coder, units, mixing_pace(compression))
-
-    def encode(self, changes: ndarray) -> ndarray:
-        return self.coder.encode(changes / self.units)
-
-    def decode(self, messages: ndarray) -> ndarray:
-        return self.coder.decode(messages) * self.units
-
-
-def mixing_pace(compression: str | float | None) -> float:
-    """Return how much of a full mixing step to take. At three times this, top-k is unstable."""
-    return 0.7 * math.sqrt(share) if (share := _share_kept(compression)) else 1.0
+    def create(cls, compression: str | float, like: ndarray) -> "Codec":
+        """At three times top-k's pace, gossip is unstable."""
+        share, shape = _share_kept(compression), (len(like), like.dtype)
+        if share:
+            return cls(TopK(share, *shape), 0.7 * math.sqrt(share))
+        return cls(Quantizer(str(compression), *shape), 1.0)
 
 
 def _share_kept(compression: str | float | None) -> float | None:

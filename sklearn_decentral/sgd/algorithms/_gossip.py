@@ -36,8 +36,8 @@ class Gossip:
                 place[ours] = n_places + np.arange(len(ours))
                 n_places += len(ours)
         starts = matrix.indptr[own.start : own.stop + 1].astype(np.intp)
-        self._starts, self._sources = starts - starts[0], place[heard[self._comm.rank]]
-        self._weights, self.n_heard = matrix.data[starts[0] : starts[-1]], n_places - len(own)
+        weights, self.n_heard = matrix.data[starts[0] : starts[-1]], n_places - len(own)
+        self.links = starts - starts[0], place[heard[self._comm.rank]], weights
 
     def send(self, rows: ndarray) -> Callable[[], ndarray]:
         """Start sending own nodes' rows. The function returned waits for the neighbours' rows."""
@@ -51,14 +51,17 @@ class Gossip:
 
     def mix(self, own: ndarray, others: ndarray, out: ndarray) -> ndarray:
         """Put the own nodes' mixed rows into ``out``."""
-        links, work = (self._starts, self._sources, self._weights), 8 * own.size
-        mix = partial(_mix, links, own, others, out)
-        run_on_rows(lambda part: mix(part.start, part.stop), len(own), work, self._n_threads)
+        mix = partial(mix_rows, self.links, own, others, out)
+        run_on_rows(
+            lambda part: mix(part.start, part.stop), len(own), 8 * own.size, self._n_threads
+        )
         return out
 
 
 @kernel
-def _mix(links: Any, own: ndarray, others: ndarray, out: ndarray, first: int, last: int) -> None:
+def mix_rows(
+    links: Any, own: ndarray, others: ndarray, out: ndarray, first: int, last: int
+) -> None:
     starts, sources, weights = links
     for node in range(first, last):
         total = out[node]

@@ -51,12 +51,12 @@ class CompressedGossip(Mixer):
 
     def start(self, rows: ndarray, out: ndarray) -> Finish:
         codec = self._codec
-        messages = codec.encode(rows - self.public)
+        messages = codec.coder.encode(rows - self.public)
         receive = self._gossip.send(messages)
-        self.public += codec.decode(messages)
+        self.public += codec.coder.decode(messages)
 
         def finish() -> ndarray:
-            self._heard += codec.decode(receive())
+            self._heard += codec.coder.decode(receive())
             pull = self._gossip.mix(self.public, self._heard, out)
             pull -= self.public
             pull *= codec.pace
@@ -89,11 +89,11 @@ class CompressedAverage(Mixer):
     def start(self, rows: ndarray, out: ndarray) -> Finish:
         codec, coder = self._codec, self._codec.coder
         assert isinstance(coder, Quantizer)
-        messages = codec.encode(rows - self.public)
+        messages = codec.coder.encode(rows - self.public)
         mean = self._nodes.reduce(
             messages, lambda part: coder.pack(mean_in_order(coder.unpack(part))), self._on_server
         )
-        change = codec.decode(mean[None])
+        change = codec.coder.decode(mean[None])
         self.public += change
-        np.add(rows, change - codec.decode(messages), out=out)
+        np.add(rows, change - codec.coder.decode(messages), out=out)
         return lambda: out

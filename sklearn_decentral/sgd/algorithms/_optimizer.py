@@ -12,10 +12,10 @@ class Optimizer:
     """Each node's momentum and, with gradient tracking, its correction to the local gradient."""
 
     def __init__(self, x: ndarray, momentum: float, tracks: bool, n_threads: int) -> None:
-        self._momentum, self._tracks = x.dtype.type(momentum), tracks
-        self._velocity = np.zeros_like(x) if momentum else x[:0]
+        self.momentum, self._tracks = x.dtype.type(momentum), tracks
+        self.velocity = np.zeros_like(x) if momentum else x[:0]
         self._parts = split_evenly(len(x), worthwhile_threads(8 * x.size, n_threads))
-        self.arrays = [self._velocity] if momentum else []  # Its whole state.
+        self.arrays = [self.velocity] if momentum else []  # Its whole state.
         if tracks:
             self._correction, self._round_sum = np.zeros_like(x), np.zeros_like(x)
             self.arrays += [self._correction, self._round_sum]
@@ -24,8 +24,8 @@ class Optimizer:
         if self._tracks:
             gradient += self._correction
             self._round_sum += gradient
-        arguments = self._momentum, x.dtype.type(step_size)
-        run_each(lambda i: _descend(x[i], gradient[i], self._velocity[i], *arguments), self._parts)
+        arguments = self.momentum, x.dtype.type(step_size)
+        run_each(lambda i: descend(x[i], gradient[i], self.velocity[i], *arguments), self._parts)
 
     def track(self, mixer: Mixer, n_steps: int) -> None:
         """Move each correction so that the node's gradient of this round joins its neighbours'."""
@@ -35,9 +35,7 @@ class Optimizer:
 
 
 @kernel
-def _descend(
-    x: ndarray, gradient: ndarray, velocity: ndarray, momentum: float, step: float
-) -> None:
+def descend(x: ndarray, gradient: ndarray, velocity: ndarray, momentum: float, step: float) -> None:
     for i in range(len(x)):
         if momentum:
             for j in range(x.shape[1]):

@@ -1,8 +1,8 @@
 """What the linear classifier and regressor share."""
 
 from abc import ABC, abstractmethod
-from dataclasses import KW_ONLY, dataclass, field
-from functools import reduce
+from dataclasses import KW_ONLY, field
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,41 +10,19 @@ from numpy import ndarray
 from sklearn.utils import Tags, assert_all_finite, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ...base import Attributes, FitContext, Solver, with_parameters
+from ...base import FitContext, Solver, with_parameters
 from ...compute._memory import check_memory
 from ...distributed import Communicator, Shard, unwrap
-from ...utils._checks import check_flag, check_option, check_real, is_auto
-from .._base import BaseDPSGD, TrainingRows
+from ...utils._checks import check_flag, check_integer, check_option, check_real
+from .._base import BaseDPSGD
 from .._features import align_features
-from .._solver import GossipSolver, Outcome
 from .._targets import read_targets, refuse_masked
-from .._trainer import Epochs, Trainer
-from ._columns import Columns, for_kernels
-from ._curvature import MOST_FOR_ALL_DIRECTIONS, Curvature
-from ._cycles import Cycles
 from ._losses import Loss
-from ._newton import Newton
-from ._outliers import EXTREME, FAR, farthest, measure_distances
-from ._problem import LinearProblem
+from ._rows import for_kernels, is_valid
+from ._setup import LinearRows, LinearSetup, drop_unused_features
 
 _FLOATS = (np.float64, np.float32)
-_ROWS_AT_FULL_STEP = 100  # After these, partial_fit's step shrinks.
-_WIDE = 10_000  # Features.
-_BYTES_A_FEATURE = 128  # For its statistics and its preconditioner.
-_SMALLEST_BATCH, _LARGEST_BATCH, _FEWEST_STEPS = 16, 128, 16
-
-
-@dataclass(kw_only=True)
-class LinearRows(TrainingRows):
-    is_partial: bool
-    classes: ndarray | None  # If they are known in advance.
-    columns: Columns
-    far_rows: ndarray  # See ``_measure_columns``, for the next too.
-    distances: ndarray
-    used: ndarray | None = None  # The features that X was cut down to.
-    damping: float = 1.0  # Of the step, late in a stream.
-    loss: Loss = field(init=False)
-    intercept: ndarray = field(init=False)  # A good first one.
+_BYTES_A_FEATURE = 128  # For its scale and its preconditioner.
 
 
 @with_parameters
@@ -63,14 +41,32 @@ class LinearDPSGD(BaseDPSGD, ABC):
     precondition: bool = True
     tol: float | None = 3e-3
     max_iter: int = 5000
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
 
     coef_: ndarray = field(init=False)
     intercept_: ndarray = field(init=False)
-    _columns: dict[str, Any] = field(init=False)
+    _stream: dict[str, Any] = field(init=False)  # What partial_fit knows of earlier rows.
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        """Fit the model to a dense or sparse matrix, or to this rank's rows in a ``Shard``."""
-        return self._fit(X, y, params, sample_weight=sample_weight)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the model to a dense or sparse matrix, or to this rank's rows in a ``Shard``.
+
+        The loss on ``X_val`` goes into ``history_``, and ``early_stopping`` uses it in place of a
+        share of X.
+        """
+        validation = {"X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
+        return self._fit(X, y, params, sample_weight=sample_weight, **validation)
 
     @abstractmethod
     def _read_loss(
@@ -95,16 +91,24 @@ class LinearDPSGD(BaseDPSGD, ABC):
             check_real("tol", self.tol)
         check_flag("fit_intercept", self.fit_intercept)
         check_flag("precondition", self.precondition)
+        check_flag("early_stopping", self.early_stopping)
+        check_integer("n_iter_no_change", self.n_iter_no_change)
+        check_real("validation_fraction", self.validation_fraction, positive=True)
+        if self.validation_fraction >= 1:
+            raise ValueError(
+                f"validation_fraction must be below 1, got {self.validation_fraction}."
+            )
 
     def _read_training_data(
         self, X: Any, y: Any, context: FitContext, **arguments: Any
     ) -> LinearRows:
         is_partial, classes = "classes" in arguments, arguments.get("classes")
+        if is_partial and self.early_stopping:
+            raise ValueError("partial_fit has no epochs to stop. Set early_stopping=False.")
         continues = (is_partial or bool(self.warm_start)) and hasattr(self, "coef_")
         matrix, given = self._check_matrix(X, continues), arguments["sample_weight"]
         targets, weights = read_targets(y, given, matrix.shape[0], self._numeric_targets)
-        columns, far_rows, distances = self._measure_columns(matrix, is_partial, context.n_threads)
-        return LinearRows(
+        data = LinearRows(
             contents=[matrix.shape[1], for_kernels(matrix), targets, weights],
             settings={"parameters": {"fitted": continues, "classes": classes}},
             start=continues and [self.coef_, self.intercept_],
@@ -115,81 +119,49 @@ class LinearDPSGD(BaseDPSGD, ABC):
             continues=continues,
             is_partial=is_partial,
             classes=classes,
-            columns=columns,
-            far_rows=far_rows,
-            distances=distances,
         )
+        X_val, y_val = arguments.get("X_val"), arguments.get("y_val")
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val go together. Pass both.")
+        data.settings["parameters"]["X_val is None"] = X_val is None
+        if X_val is not None:
+            rows, given = self._check_matrix(X_val, False), arguments["sample_weight_val"]
+            data.validation = (
+                X_val,
+                rows,
+                *read_targets(y_val, given, rows.shape[0], self._numeric_targets),
+            )
+            data.contents.append([for_kernels(rows), *data.validation[2:]])
+        return data
 
     def _prepare(self, data: LinearRows, context: FitContext) -> None:
         super()._prepare(data, context)
         holders = context.holders
-        columns = data.columns.pool(holders) if holders.size > 1 else data.columns
         data.loss, data.intercept, about_targets = self._read_loss(
             data.targets, data.weights, holders, data.classes
         )
+        data.attributes |= about_targets
         with holders.together():
             for name, value in about_targets.items() if data.continues else ():
                 if not np.array_equal(value, known := getattr(self, name)):
                     raise ValueError(f"warm_start needs the same {name}: {known}, got {value}.")
-        seen = Columns(**self._columns) if data.is_partial and data.continues else None
-        n_rows = columns.n_rows + (seen.n_rows if seen else 0)
-        data.damping = min(1, max(columns.n_rows, _ROWS_AT_FULL_STEP) / n_rows) ** 0.5
-        data.columns = columns = seen.merge(columns) if seen else columns
-        data.attributes |= about_targets | {"_columns": vars(columns)}
-        used = None if data.is_partial or data.continues else _few_in_use(columns)
-        if used is not None and not holders.any(
-            bool(data.distances.any())
-        ):  # Columns lack outliers.
-            data.X, data.columns, data.used = data.X[:, used], columns.take(used), used
+            if data.validation:
+                data.validation = self._align_validation(data, *data.validation)
+        data.coef = np.atleast_2d(self.coef_) if data.continues else None
+        if not data.is_partial:
+            drop_unused_features(data, holders)
+
+    def _align_validation(
+        self, data: LinearRows, X_val: Any, rows: Any, y: ndarray, weights: ndarray
+    ) -> Any:
+        if rows.shape[1] != data.X.shape[1]:
+            raise ValueError(f"X_val has {rows.shape[1]} features, but X has {data.X.shape[1]}.")
+        assert_all_finite(rows, input_name="X_val")
+        rows = align_features(SimpleNamespace(**data.attributes), X_val, rows)
+        return rows, self._read_loss(y, weights, Communicator(), data.attributes.get("classes_"))[0]
 
     def _make_solver(self, data: LinearRows, context: FitContext) -> Solver:
-        with context.comm.together():
-            problem, trainer = self._build_problem(data, context)
-        trainer.batches.mean_weight(data.loss.weights)
-        if data.continues:
-            start = problem.pack(np.atleast_2d(self.coef_), self.intercept_ * self.fit_intercept)
-        else:
-            zeros = np.zeros((problem.n_outputs, data.X.shape[1]))
-            start = problem.pack(zeros, data.intercept * (self.precondition and self.fit_intercept))
-
-        def describe(parameters: ndarray) -> Attributes:
-            coef, intercept = problem.unpack(parameters)
-            if data.used is not None:
-                found, coef = (
-                    coef,
-                    np.zeros((len(coef), data.attributes["n_features_in_"]), coef.dtype),
-                )
-                coef[:, data.used] = found
-            coef = coef[0] if self._numeric_targets else coef
-            return data.attributes | {"coef_": coef, "intercept_": intercept}
-
-        epochs = self._train(trainer, problem, data, context.comm.follow_first(start))
-        return GossipSolver(trainer, epochs, describe, self.max_iter)
-
-    def _train(
-        self, trainer: Trainer, problem: LinearProblem, data: LinearRows, start: ndarray
-    ) -> Epochs[Outcome]:
-        comm, left_out = trainer.nodes.comm, np.flatnonzero(data.distances)
-        distance = float(trainer.batches.pool(np.array([data.distances.max(initial=0)]))[0])
-        problem.loss = data.loss.without(left_out)
-        curvature = Curvature(
-            problem,
-            data.columns,
-            trainer,
-            self.precondition,
-            data.is_partial,
-            data.far_rows,
-            left_out,
-        )
-        step_size = None if is_auto(self.step_size) else float(self.step_size)
-        limits = 1 if data.is_partial else self.max_iter, self.tol or 0
-        cycles = Cycles(trainer, problem, curvature, step_size, data.damping, *limits)
-        parameters, first_step, converged = yield from cycles.minimize(start)
-        if distance:
-            problem.loss = data.loss
-            newton = Newton(problem, data.columns, parameters, distance)
-            parameters, converged = map(comm.follow_first, newton.minimize(self.max_iter))
-        return Outcome(parameters, first_step, converged or data.is_partial or not self.tol)
+        return LinearSetup(self, data, context).solver()
 
     def _check_matrix(self, X: Any, must_match: bool) -> Any:
         refuse_masked(X=X)
@@ -204,60 +176,12 @@ class LinearDPSGD(BaseDPSGD, ABC):
         n_features = matrix.shape[1]
         cure = "Number the features in use afresh."
         check_memory(_BYTES_A_FEATURE * n_features, f"A model of {n_features} features", cure)
+        if not isinstance(matrix, ndarray) and not is_valid(for_kernels(matrix), n_features):
+            raise ValueError("X is not a valid CSR matrix: an index is out of range.")
         if must_match:
             validate_data(self, unwrap(X), reset=False, skip_check_array=True)
             return align_features(self, X, matrix)
         return matrix
-
-    def _measure_columns(
-        self, X: Any, partial: bool, n_threads: int
-    ) -> tuple[Columns, ndarray, ndarray]:
-        """Describe the features without their outliers.
-
-        Also returns the far rows that the preconditioner treats singly, and each row's distance
-        if it is left to Newton's method, or else 0.
-        """
-        columns, far_rows = Columns.of(X, n_threads), np.empty(0, np.intp)
-        if partial or not self.precondition:
-            return columns, far_rows, np.zeros(X.shape[0])
-        distances = measure_distances(X, columns)
-        is_extreme = distances.max(initial=0) > EXTREME and self.schedule == "linear"
-        if is_extreme:
-            # If most rows are far, the nodes need them to learn from.
-            usual = distances <= max(FAR, float(np.median(distances)))
-            return Columns.of(X[usual], n_threads), far_rows, distances * ~usual
-        decorrelates = isinstance(X, ndarray) and X.shape[1] < MOST_FOR_ALL_DIRECTIONS
-        if decorrelates and self.penalty in ("l2", None):
-            far_rows = farthest(distances)
-        if len(far_rows):
-            parts = np.split(X, np.column_stack([far_rows, far_rows + 1]).ravel())[::2]
-            columns = reduce(Columns.merge, (Columns.of(part, n_threads) for part in parts))
-        return columns, far_rows, np.zeros(X.shape[0])
-
-    def _build_problem(
-        self, data: LinearRows, context: FitContext
-    ) -> tuple[LinearProblem, Trainer]:
-        X, columns, n_outputs = data.X, data.columns, len(data.intercept)
-
-        def choose_batch_size(rows_a_node: int) -> int:
-            # A step touches every coefficient, so a sparse batch should too.
-            amortized = 3 * X.shape[1] * columns.n_rows // max(columns.n_stored, 1)
-            usual = min(max(rows_a_node // _FEWEST_STEPS, _SMALLEST_BATCH), _LARGEST_BATCH)
-            return min(rows_a_node, max(usual, amortized))
-
-        model_bytes = (X.shape[1] + 1) * n_outputs * X.dtype.itemsize
-        trainer = self._build_trainer(data, context, model_bytes, choose_batch_size)
-        l1_ratio = {"l2": 0.0, "l1": 1.0}.get(str(self.penalty), self.l1_ratio)
-        alpha = 0.0 if self.penalty is None else float(self.alpha)
-        centre = (columns.mean * (self.precondition and self.fit_intercept)).astype(X.dtype)
-        objective = (
-            data.loss,
-            n_outputs,
-            alpha * l1_ratio,
-            alpha * (1 - l1_ratio),
-            self.fit_intercept,
-        )
-        return LinearProblem(X, *objective, centre, trainer.batches, context.n_threads), trainer
 
     def _scores(self, X: Any) -> ndarray:
         check_is_fitted(self)
@@ -278,16 +202,3 @@ class LinearDPSGD(BaseDPSGD, ABC):
         if not np.isfinite(scores).all():  # NaN and infinity reach them, which spares a pass.
             assert_all_finite(matrix, input_name="X")
         return scores.ravel() if len(self.intercept_) == 1 else scores
-
-
-def _few_in_use(columns: Columns) -> ndarray | None:
-    """Return the features that occur, if that is under half of a wide sparse matrix's.
-
-    The others' coefficients stay 0, yet every step would go over them. Only the pooled columns
-    decide, since all ranks must agree, however each stores its shard.
-    """
-    n_features = len(columns.mean)
-    if n_features < _WIDE or columns.n_stored == columns.n_rows * n_features:
-        return None
-    used = np.flatnonzero((columns.reach > 0) | (columns.mean != 0))
-    return used if 0 < 2 * len(used) < n_features else None

@@ -14,7 +14,7 @@ from ...distributed import Communicator
 from .._base import UnmaskedScore
 from .._targets import check_class_weight, encode_classes, weigh_classes
 from ._base import LinearDPSGD
-from ._losses import CLASSIFICATION, Loss
+from ._losses import CLASSIFICATION, LOG, Loss
 
 
 @with_parameters
@@ -37,30 +37,36 @@ class DPSGDClassifier(UnmaskedScore, ClassifierMixin, LinearDPSGD):
     step_size : float or "auto", default="auto"
         The first step, in the units of ``step_size_``.
     schedule : {"linear", "constant"}, default="linear"
-        Whether the step falls to zero.
+        Whether the step falls to zero: in each epoch, or without ``precondition`` in all.
     momentum : float, default=0.8
     batch_size : int or "auto", default="auto"
         Rows that one node takes in a step.
     local_steps : int or "auto", default="auto"
         Steps in a round; the last one communicates.
     precondition : bool, default=True
-        Centre, scale and decorrelate the features inside the solver. The objective and ``coef_``
-        stay in the user's units.
+        Take variance-reduced steps that a sampled Hessian preconditions, or else plain ones. The
+        objective and ``coef_`` stay in the user's units.
     tol : float or None, default=3e-3
-        Stop when a cycle of epochs changes the objective by less than this share.
+        Stop when the estimated gap to the optimum is under this share of the objective.
     max_iter : int, default=5000
         The most epochs.
+    early_stopping : bool, default=False
+        Also stop when the loss on validation rows no longer falls, and keep the best model.
+    validation_fraction : float, default=0.1
+        The share of the rows to hold out for that, unless ``fit`` gets ``X_val``.
+    n_iter_no_change : int, default=5
+        The epochs to wait for it to fall.
     n_nodes : int or "auto", default="auto"
         8 or the number of processes, whichever is larger; fewer for very small data.
     topology : str, matrix, networkx graph or Topology, default="ring"
         See :mod:`sklearn_decentral.topology`.
     algorithm : str, default="dpsgd"
-        ``"dpsgd"``, ``"dpsgd-step-first"``, ``"gradient-tracking"`` (for shards that differ), or
-        the centralized ``"allreduce"`` and ``"parameter-server"``.
+        ``"dpsgd"``, ``"dpsgd-step-first"``, ``"gradient-tracking"``, or the centralized
+        ``"allreduce"`` and ``"parameter-server"``.
     compression : {"float16", "int8", "top-k"} or float, default=None
         Send 16 or 8 bits for each change, or only the largest tenth of them, or another share.
     shuffle : bool, default=True
-        Deal the rows out afresh in each epoch. If False, each node keeps consecutive rows.
+        Deal the rows out at random. If False, each node keeps consecutive rows.
     warm_start : bool, default=False
         Start from the fitted coefficients.
     checkpoint : str or path, default=None
@@ -78,7 +84,8 @@ class DPSGDClassifier(UnmaskedScore, ClassifierMixin, LinearDPSGD):
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
     intercept_ : ndarray of shape (1,) or (n_classes,)
     history_ : dict of ndarray
-        By epoch: ``loss``, ``consensus_distance``, ``bytes_sent`` and ``bytes_received``.
+        By epoch: ``loss`` (the objective of the average), ``consensus_distance``, ``n_rounds``,
+        ``bytes_sent``, ``bytes_received`` and, with validation rows, ``validation_loss``.
     step_size_, batch_size_, local_steps_, n_nodes_, topology_
         The values used.
     spectral_gap_ : float
@@ -149,5 +156,10 @@ class DPSGDClassifier(UnmaskedScore, ClassifierMixin, LinearDPSGD):
     ) -> tuple[Loss, ndarray, dict[str, Any]]:
         classes, codes = encode_classes(y, holders, classes)
         weights = weigh_classes(self.class_weight, classes, codes, weights, holders)
-        loss = Loss(self._losses[self.loss], 0.0, codes.astype(np.float64), weights)
-        return loss, np.zeros(len(classes) if len(classes) > 2 else 1), {"classes_": classes}
+        loss = Loss(self._losses[self.loss], codes.astype(np.float64), weights)
+        counts = holders.sum(
+            np.bincount(codes, weights if len(weights) else None, len(classes)).astype(float)
+        )
+        odds = np.log(np.maximum(counts, 1e-3 * counts.mean() + 1e-300)) * (loss.kind == LOG)
+        intercept = odds - odds.mean() if len(classes) > 2 else np.diff(odds)
+        return loss, intercept, {"classes_": classes}

@@ -9,10 +9,11 @@ from sklearn.base import RegressorMixin
 
 from ...base import with_parameters
 from ...distributed import Communicator
-from ...utils._checks import check_real
+from ...utils._checks import check_real, is_auto
 from .._base import UnmaskedScore
 from ._base import LinearDPSGD
 from ._losses import REGRESSION, Loss
+from ._rows import sample_rows
 
 
 @with_parameters
@@ -25,8 +26,9 @@ class DPSGDRegressor(UnmaskedScore, RegressorMixin, LinearDPSGD):
     Parameters
     ----------
     loss : {"squared_error", "huber"}, default="squared_error"
-    epsilon : float, default=0.1
-        The residual beyond which the Huber loss is linear.
+    epsilon : float or "auto", default="auto"
+        The residual beyond which the Huber loss is linear. "auto" is 1.345 robust standard
+        deviations of the residuals; ``epsilon_`` holds the value used.
 
     Examples
     --------
@@ -37,7 +39,7 @@ class DPSGDRegressor(UnmaskedScore, RegressorMixin, LinearDPSGD):
 
     loss: str = "squared_error"
     _: KW_ONLY
-    epsilon: float = 0.1
+    epsilon: float | str = "auto"
 
     _losses: ClassVar = REGRESSION
     _numeric_targets = True
@@ -52,12 +54,17 @@ class DPSGDRegressor(UnmaskedScore, RegressorMixin, LinearDPSGD):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_real("epsilon", self.epsilon, positive=True)
+        if not is_auto(self.epsilon):
+            check_real("epsilon, unless 'auto',", self.epsilon, positive=True)
 
     def _read_loss(
         self, y: ndarray, weights: ndarray, holders: Communicator, classes: ndarray | None
     ) -> tuple[Loss, ndarray, dict[str, Any]]:
-        sums = np.array([y.sum(), len(y)])
-        total, count = holders.sum(sums)
-        loss = Loss(self._losses[self.loss], float(self.epsilon), y.copy(), weights)
-        return loss, np.array([total / count]), {}
+        sample = y[sample_rows(weights, len(y))]
+        total, count = holders.sum(np.array([np.median(sample), 1]) if len(sample) else np.zeros(2))
+        epsilon = 0.0 if is_auto(self.epsilon) else float(self.epsilon)
+        return (
+            Loss(self._losses[self.loss], y.copy(), weights, epsilon),
+            np.array([total / max(count, 1)]),
+            {},
+        )

@@ -17,11 +17,12 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ...base import Attributes, FitContext, Solver, with_parameters
-from ...distributed import Communicator, Shard, describe_settings, fingerprint, unwrap
+from ...base._migrations import upgrade_training
+from ...distributed import Communicator, Shard, Snapshot, describe_settings, fingerprint, unwrap
 from ...utils._checks import is_auto
 from .._base import BaseDPSGD, TrainingRows, UnmaskedScore, diverged
 from .._features import align_features
-from .._solver import GossipSolver, Outcome
+from .._solver import Descent
 from .._targets import (
     check_class_weight,
     encode_classes,
@@ -29,7 +30,6 @@ from .._targets import (
     refuse_masked,
     weigh_classes,
 )
-from .._trainer import Epochs, Trainer
 
 if TYPE_CHECKING:
     from ._network import Network
@@ -185,13 +185,6 @@ class DPSGDKerasClassifier(UnmaskedScore, ClassifierMixin, BaseDPSGD):
         mean_weight = trainer.batches.mean_weight(data.weights)
         step_size = self._choose_step_size(mean_weight)
 
-        def train() -> Epochs[Outcome]:
-            average = yield from trainer.run(problem, problem.start, step_size, self.max_iter)
-            loss_of_guessing = mean_weight * np.log(working.n_classes)
-            if _blew_up(trainer, loss_of_guessing) or not np.isfinite(average).all():
-                comm.refuse(diverged(step_size))
-            return Outcome(average, step_size, converged=True)
-
         def describe(parameters: ndarray) -> Attributes:
             problem.export(parameters, network := build())
             model = {
@@ -199,9 +192,12 @@ class DPSGDKerasClassifier(UnmaskedScore, ClassifierMixin, BaseDPSGD):
                 "_network": network,
                 "_output_kind": network.output_kind,
             }
-            return data.attributes | model | {"step_size_": step_size}
+            return data.attributes | model
 
-        return GossipSolver(trainer, train(), describe, self.max_iter)
+        solver = NetworkDescent(trainer, problem, problem.start, step_size, self.max_iter)
+        solver.describe_model, solver.converged = describe, True
+        solver.loss_of_guessing = mean_weight * np.log(working.n_classes)
+        return solver
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -289,8 +285,19 @@ def _share_weights(comm: Communicator, network: "Network", described: list[Any])
         assign(variables, comm.backend.broadcast(weights))
 
 
-def _blew_up(trainer: Trainer, loss_of_guessing: float) -> bool:
-    """Tell whether the loss ended high, or soared: units that die of that leave it finite."""
-    losses = np.array(trainer.history["loss"])
-    usual = max(trainer.journal.first_loss, loss_of_guessing)
-    return not (losses[-1] <= 5 * usual and losses.max() <= 100 * usual)
+class NetworkDescent(Descent):
+    """Refuses a loss that ends high, or soars: units that die of that leave it finite."""
+
+    loss_of_guessing: float
+
+    def run_epoch(self) -> tuple[float, float]:
+        self.problem.start_epoch(self.n_epochs)
+        loss, distance = super().run_epoch()
+        usual = max(self.first_loss, self.loss_of_guessing)
+        ceiling = usual * (5 if self.n_epochs + 1 == self.most_steps else 100)
+        if not (loss <= ceiling and np.isfinite(self.average).all()):
+            self.trainer.nodes.comm.refuse(diverged(self.step_size))
+        return loss, distance
+
+    def restore(self, state: Snapshot) -> None:
+        super().restore(upgrade_training(state))

@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from ...compute._threads import run_each, split_evenly
 from .._batches import Batches
+from .._trainer import Problem
 from ._network import Network, assign, count_numbers, flatten, unflatten
 from ._outputs import constrained
 
@@ -22,7 +23,7 @@ def _join(tensors: Sequence[Any], like: Any) -> Any:
     return tf.concat([like[:0], *(tf.cast(tf.reshape(t, [-1]), like.dtype) for t in tensors)], 0)
 
 
-class KerasProblem:
+class KerasProblem(Problem):
     """Parameters are the trainable weights, then the statistics that a training call updates.
 
     Frozen weights stay in the model, and are never sent. ``network`` serves only as a graph to
@@ -103,11 +104,9 @@ class KerasProblem:
         return losses
 
     def start_epoch(self, epoch: int) -> None:
+        """Set the random streams, so that a resumed fit has the same."""
         seed, own = self._batches.seed, self._batches.nodes.own
         self._streams = [np.random.default_rng([seed, node, epoch, 1]) for node in own]
-
-    def units(self) -> ndarray:
-        return np.ones_like(self.start)
 
     def after_step(self, x: ndarray, step_size: float) -> None:
         """Blend the batch's statistics into those that gossip may have changed meanwhile."""
@@ -122,10 +121,6 @@ class KerasProblem:
         if self._constrained is not None:
             for row in x:
                 row[: self._n_trainable] = self._constrained(tf.constant(row)).numpy()
-
-    def penalty(self, parameters: ndarray) -> float:
-        """Return 0: regularizers may depend on the batch, so they are part of its loss."""
-        return 0.0
 
     def _find_updated(self) -> list[Any]:
         model = self._network.model

@@ -96,8 +96,8 @@ def test_algorithm_2(form, loss, n_classes, topology):
     models = np.zeros((N_NODES, 8, n_classes if n_classes > 2 else 1))
     for k in range(EPOCHS * STEPS):
         models = mix(topology, k, models) - STEP * gradients(loss, y, models, k)
-    estimator = DPSGDClassifier if n_classes else DPSGDRegressor
-    assert_average_is(estimator(loss, topology=topology, **PLAIN).fit(form(X), y), models)
+    estimator = DPSGDClassifier(loss) if n_classes else DPSGDRegressor(loss, epsilon=0.1)
+    assert_average_is(estimator.set_params(topology=topology, **PLAIN).fit(form(X), y), models)
 
 
 @pytest.mark.parametrize(

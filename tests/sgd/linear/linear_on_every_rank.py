@@ -17,7 +17,7 @@ X, Y = awkward_classes(600)
 
 def whole_data_gives_the_serial_coefficients(backend):
     for rows, settings in [
-        (X, {"max_iter": 30, "batch_size": 15}),  # Long enough for two cycles.
+        (X, {"max_iter": 30, "batch_size": 15}),
         (scipy.sparse.csr_array(X), {"topology": "one-peer-exponential", "local_steps": 2}),
         (X, {"algorithm": "dpsgd-step-first", "topology": "star", "penalty": "l1"}),
         (

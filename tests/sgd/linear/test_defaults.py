@@ -1,15 +1,17 @@
 """Default fits end within 1% of the optimal objective."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn import datasets
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import ElasticNet, LassoLars, LogisticRegression, Ridge
+from sklearn.linear_model import ElasticNet, LassoLars, LogisticRegression, Ridge, SGDClassifier
 from sklearn.utils.class_weight import compute_sample_weight
 
 from sklearn_decentral import DPSGDClassifier, DPSGDRegressor
@@ -245,3 +247,113 @@ def test_features_that_never_occur_change_nothing():
     np.testing.assert_allclose(model.coef_[:, places], expected.coef_, rtol=1e-6)
     assert np.count_nonzero(model.coef_) == np.count_nonzero(expected.coef_)
     assert model.set_params(warm_start=True).fit(wide, y).coef_.shape == (3, 20_000)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_l1_on_wide_sparse_data(n_classes):
+    generator = np.random.default_rng(0)
+    X = scipy.sparse.random_array((1500, 3000), density=0.01, format="csr", rng=generator)
+    scores = X @ generator.normal(0, 3, (3000, n_classes))
+    y = (scores + generator.gumbel(size=scores.shape)).argmax(axis=1)
+    model = fit_quietly(DPSGDClassifier(penalty="l1", alpha=4e-4, max_iter=150), X, y)
+    best = LogisticRegression(C=1 / (4e-4 * len(y)), l1_ratio=1, solver="saga", max_iter=999).fit(
+        X, y
+    )
+    assert np.count_nonzero(model.coef_) < 1.2 * np.count_nonzero(best.coef_)
+    assert_near(model, best, X, y)
+
+
+@forms
+@pytest.mark.parametrize(("x_scale", "y_scale"), [(1e150, 1), (1e-150, 1), (1, 1e150), (1, 1e-150)])
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_data_near_the_limits_of_floats(form, loss, x_scale, y_scale):
+    X, y = datasets.make_regression(400, 6, noise=30, random_state=0)
+    model = DPSGDRegressor(loss, penalty=None)
+    expected = fit_quietly(model, form(X), y / 100).predict(X)
+    found = fit_quietly(model, form(X * x_scale), y / 100 * y_scale).predict(X * x_scale)
+    np.testing.assert_allclose(found / y_scale, expected, atol=0.05)
+
+
+@forms
+@pytest.mark.parametrize(
+    "estimator", [DPSGDClassifier(), DPSGDRegressor(), DPSGDRegressor("huber")]
+)
+def test_rows_of_weight_0_may_hold_anything(form, estimator):
+    X, y = awkward_classes(600)
+    weights, spoilt = np.arange(len(y)) % 3 > 0, X.copy()
+    spoilt[~weights] = 1e200
+    model = clone(estimator).set_params(random_state=0).fit(form(spoilt), y, weights)
+    assert gap(model, X, y, weights) < 0.01
+
+
+@forms
+def test_timestamps(form):
+    X, y = awkward_classes(600, 2)
+    X[:, 0] = 1.7e9 + 100 * X[:, 0]
+    assert gap(fit_quietly(DPSGDClassifier(), form(X), y), X, y) < 0.01
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 1e5])
+def test_hubers_epsilon_follows_the_residuals(size):
+    X, y = datasets.make_regression(3000, 5, noise=1, random_state=0)
+    spoilt = np.where(np.arange(len(y)) < 30, 1e9, y * size)
+    model = fit_quietly(DPSGDRegressor("huber", alpha=0), X, spoilt)
+    assert model.epsilon_ == pytest.approx(1.345 * size, rel=0.3)
+    assert model.score(X, y * size) > 0.999
+
+
+@pytest.mark.parametrize("flaw", ["rows", "cells", "code"])
+def test_a_stream_with_outliers(flaw):
+    X, y = with_extremes(flaw, 1e5)
+    model = DPSGDClassifier(random_state=0)
+    for rows in np.array_split(np.arange(len(y)), 10) * 3:
+        model.partial_fit(X[rows], y[rows] > 0, classes=[False, True])
+    assert model.score(X, y > 0) > fit_quietly(DPSGDClassifier(), X, y > 0).score(X, y > 0) - 0.02
+
+
+def test_nodes_whose_data_differ_take_no_longer():
+    X, y = awkward_classes(4000, 8)
+    mixed, apart = (fit_quietly(DPSGDClassifier(shuffle=flag), X, y) for flag in (True, False))
+    assert apart.n_iter_ <= mixed.n_iter_ + 3
+
+
+@pytest.mark.parametrize("shape", [(100, 150), (50, 200), (100, 300), (150, 1500)])
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_more_features_than_rows(shape, penalty):
+    X, y = datasets.make_regression(*shape, noise=1, random_state=0)
+    model = fit_quietly(
+        DPSGDRegressor(penalty=penalty, alpha=0.1 if penalty == "l1" else 1e-4), X, y
+    )
+    best = LassoLars(0.1) if penalty == "l1" else Ridge(1e-4 * len(y))
+    assert_near(model, best.fit(X, y), X, y)
+
+
+def test_separable_classes_without_a_penalty():
+    X, y = datasets.load_digits(return_X_y=True)
+    assert (
+        fit_quietly(DPSGDClassifier(penalty=None, max_iter=200), X[:600], y[:600]).score(
+            X[:600], y[:600]
+        )
+        == 1
+    )
+
+
+@pytest.mark.parametrize("size", [1, 10, 100])
+@pytest.mark.parametrize("settings", [{}, {"loss": "hinge"}, {"penalty": "l1", "alpha": 1e-3}])
+def test_a_stream_of_many_classes_beats_sgd(settings, size):
+    X, y = datasets.load_digits(return_X_y=True)
+    settings = {"loss": "log_loss", "random_state": 0} | settings
+    models = DPSGDClassifier(**settings), SGDClassifier(**settings)
+    for rows, model in product(np.arange(500).reshape(-1, size), models):
+        model.partial_fit(X[rows], y[rows], classes=range(10))
+    ours, theirs = (model.score(X[:500], y[:500]) for model in models)
+    assert ours > max(theirs, 0.9)
+
+
+@pytest.mark.parametrize("n_features", [300, 600])
+def test_a_stream_of_many_features(n_features):
+    X, y = datasets.make_regression(2000, n_features, noise=1, random_state=0)
+    model = DPSGDRegressor(random_state=0)
+    for rows in np.arange(2000).reshape(-1, 20):
+        model.partial_fit(X[rows], y[rows])
+    assert model.score(X, y) > 0.8

@@ -35,17 +35,15 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-def test_layout_and_threads_change_no_bit():
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_threads_change_no_bit_and_the_layout_only_rounding(n_classes):
     rows = np.round(random_dense((9000, 200)) * 20)
-    y = (rows[:, :3] > 0).sum(axis=1)
+    y = (rows[:, : n_classes - 1] > 0).sum(axis=1)
     expected = short(max_iter=1, n_threads=1).fit(rows, y).coef_
-    for same in (
-        rows,
-        rows.astype(int),
-        np.asfortranarray(rows),
-        np.repeat(rows, 2, axis=1)[:, ::2],
-    ):
+    for same in (rows, rows.astype(int)):
         np.testing.assert_array_equal(short(max_iter=1, n_threads=3).fit(same, y).coef_, expected)
+    for same in (np.asfortranarray(rows), np.repeat(rows, 2, axis=1)[:, ::2]):
+        np.testing.assert_allclose(short(max_iter=1).fit(same, y).coef_, expected, atol=1e-14)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
