@@ -12,6 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from ...compute._batch_products import multiply_blocks
+from ...compute._threads import run_each, split_evenly
 from ._losses import LOG
 from ._objective import Objective, Point
 from ._rows import gather, make_block
@@ -100,12 +101,21 @@ def measure_curvature(
     n_covered = shape.n_tied if objective.loss.kind == LOG else shape.n_matrices
     is_exact = n_covered == n_outputs and not len(diagonal)
 
-    needed = max(_ROWS_A_FEATURE * len(features) / (1 if is_exact else 3), _FEWEST_ROWS)
-    affordable = budget / (16 * shape.n_matrices * shape.size**2)
-    n_rows = min(max(needed, affordable), 100 * shape.size + _FEWEST_ROWS)
+    n_rows = max(_ROWS_A_FEATURE * len(features) / (1 if is_exact else 3), _FEWEST_ROWS)
+    if is_exact:  # Then the sample is all that limits its accuracy.
+        affordable = budget / (16 * shape.n_matrices * shape.size**2)
+        n_rows = max(n_rows, min(affordable, 40 * shape.size + _FEWEST_ROWS))
     rows, bends = _sample(objective, sampler, point, n_rows, epoch)
-    X = gather(objective.rows, rows, make_block(features, n_features), objective.scales.centre)
-    matrices = objective.batches.pool(_sum_outer_products(X, bends, shape, objective.loss.kind))
+    block = make_block(features, n_features)
+
+    def measure(part: slice) -> ndarray:
+        X = gather(objective.rows, rows[part], block, objective.scales.centre)
+        return _sum_outer_products(X, bends[part], shape, objective.loss.kind)
+
+    # The parts do not depend on the threads, and so neither does the sum.
+    parts = split_evenly(len(rows), 2 if len(rows) * shape.size**2 > 1e7 else 1)
+    first, *others = run_each(measure, parts) if len(objective.parts) > 1 else map(measure, parts)
+    matrices = objective.batches.pool(sum(others, first))
     return Curvature(features, matrices, diagonal, means, is_exact)
 
 

@@ -1,6 +1,5 @@
 """The objective of a linear model: mean loss + l2 |w|² / 2 + l1 |w|₁."""
 
-import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.optimize import brentq
 
-from ...compute._threads import split_evenly, worthwhile_threads
+from ...compute._threads import run_each, split_evenly, worthwhile_threads
 from .._batches import Batches
 from ._kernels import sum_nodes
 from ._losses import CAPPED, CURVATURE, EXACT, N_SUMS, ROUNDED, SCORES, SLACK, Loss, differentiate
@@ -47,6 +46,7 @@ class Objective:
     fit_intercept: bool
     batches: Batches
     n_stored: int  # Values of X, on all ranks.
+    n_outputs: int
     n_threads: int
     past: Any = None  # Of a stream; see ``Past``.
 
@@ -54,7 +54,7 @@ class Objective:
         batches, self.nodes = self.batches, self.batches.nodes
         self.rows, self.n_features = for_kernels(self.X), self.X.shape[1]
         self.order, self.starts, self.ends = batches.deal()
-        n_threads = worthwhile_threads(4 * self.X.size, self.n_threads)
+        n_threads = worthwhile_threads(4 * self.X.size * self.n_outputs, self.n_threads)
         self.parts = split_evenly(len(self.starts), max(1, min(len(self.starts), n_threads)))
 
     @property
@@ -69,12 +69,20 @@ class Objective:
     def by_row(self, rows: ndarray, theta: ndarray, kind: int | None = None) -> ndarray:
         """Return bends, or for the kind SCORES scores. ``rows`` may have a row for each node."""
         loss, size = self.loss if kind is None else self.loss._replace(kind=kind), rows.shape[-1]
-        bends, starts = (
-            np.empty((rows.size, theta.shape[1])),
-            size * np.arange(math.prod(rows.shape[:-1])),
-        )
-        batches, out = (rows.ravel(), starts, starts + size), np.empty((len(starts), 0))
-        sum_nodes((self.rows, self.scales, loss), batches, theta[None], out, bends)
+        model, order = (self.rows, self.scales, loss), rows.ravel()
+        bends = np.empty((rows.size, theta.shape[1]))
+
+        def work(part: slice) -> None:
+            starts = size * np.arange(part.start, part.stop)
+            sum_nodes(
+                model,
+                (order, starts, starts + size),
+                theta[None],
+                np.empty((len(starts), 0)),
+                bends,
+            )
+
+        run_each(work, self.parts if rows.ndim > 1 else [slice(0, 1)])
         return bends.reshape(*rows.shape, theta.shape[1])
 
     def evaluate(self, parameters: ndarray, distances: Any = None) -> Point:

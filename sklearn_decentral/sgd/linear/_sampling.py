@@ -92,7 +92,11 @@ class Sampler:
         slots, ends = np.zeros((len(objective.ends), *shape, 2)), objective.ends
         first = objective.batches.seed % 1_000_003 + turn * objective.nodes.count
         offsets = (first + np.array(objective.nodes.own)) * GOLDEN % 1
-        fill(point.bends * self._norms, objective.starts, ends, offsets, slots, *more)
+        importance, starts = point.bends * self._norms, objective.starts
+        run_each(
+            lambda i: fill(importance, starts[i], ends[i], offsets[i], slots[i], *more),
+            objective.parts,
+        )
         places, weights = slots.reshape(len(slots), math.prod(shape), 2).transpose(2, 0, 1)
         out = np.zeros((*places.shape, 2 + n_outputs))
         if len(objective.order):

@@ -94,7 +94,9 @@ class LinearSetup:
         if data.is_partial and self._is_newton:
             loss = loss._replace(weights=weaken_far_rows(X, loss.weights, scales))
         n_stored = int(batches.pool(np.array([X.size]))[0])
-        self._objective = Objective(X, loss, scales, *penalty, batches, n_stored, context.n_threads)
+        self._objective = Objective(
+            X, loss, scales, *penalty, batches, n_stored, len(data.intercept), context.n_threads
+        )
 
     def solver(self) -> LinearSolver:
         estimator, data = self._estimator, self._data

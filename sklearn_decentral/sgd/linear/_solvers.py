@@ -27,7 +27,7 @@ from ._quadratic import Quadratic, Refinement
 from ._sampling import Sampler, draw_rows
 
 HUBER_SIGMAS = 1.345
-_MEMORY, _PATIENCE = 10, 100  # Epochs.
+_MEMORY, _PATIENCE = 20, 100  # Epochs.
 _STEPS_A_JUDGEMENT = 400  # Plain steps are too cheap to measure the curvature more often.
 
 
