@@ -8,8 +8,9 @@ from numpy import ndarray
 from ._factor_products import multiply_into
 from ._simd import HAS_AVX512, inlined, kernel, make_lanes, summing_kernel
 
-# With wide registers, padding up to this many columns beats BLAS, which would pack the batch first.
-_WIDTH = 16
+# Padding up to this many columns beats BLAS, which would pack the batch first.
+_FEW_COLUMNS = 16
+_WIDTH = 16 if HAS_AVX512 else 8  # What the registers hold for four rows.
 _4_LANES, _8_LANES, _LANES = map(make_lanes, (4, 8, _WIDTH))
 
 
@@ -42,24 +43,22 @@ def add_transposed_product(left: ndarray, right: ndarray, out: ndarray) -> None:
 
 @kernel
 def _add_wide_product(left: ndarray, right: ndarray, out: ndarray) -> None:
-    if left.size == 0:
+    if out.shape[1] > _FEW_COLUMNS or min(left.shape) < 8:
+        if left.size:
+            out += np.dot(left, right)
         return
-    if HAS_AVX512 and out.shape[1] <= _WIDTH and min(left.shape) >= 8:
-        width = 4 if out.shape[1] <= 4 else 8 if out.shape[1] <= 8 else _WIDTH
-        padded, product = (
-            np.zeros((len(right), width), out.dtype),
-            np.empty((len(out), width), out.dtype),
-        )
-        _add_columns(right, padded, out.shape[1])
+    for first in range(0, out.shape[1], _WIDTH):
+        n_columns = min(out.shape[1] - first, _WIDTH)
+        width = 4 if n_columns <= 4 else 8 if n_columns <= 8 else _WIDTH
+        padded, product = np.zeros((len(right), width)), np.empty((len(out), width))
+        _add_columns(right[:, first:], padded, n_columns)
         if width == 4:
             multiply_into(left, padded, product, _4_LANES)
         elif width == 8:
             multiply_into(left, padded, product, _8_LANES)
         else:
             multiply_into(left, padded, product, _LANES)
-    else:
-        product = np.dot(left, right)
-    _add_columns(product, out, out.shape[1])
+        _add_columns(product, out[:, first:], n_columns)
 
 
 @kernel
