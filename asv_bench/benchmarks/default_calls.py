@@ -25,6 +25,8 @@ from .cases import to_pyttb
 
 
 def _estimator(estimator, *data):
+    if not hasattr(estimator, "random_state"):
+        return lambda _: estimator.fit(*data)
     return lambda seed: estimator.set_params(random_state=seed).fit(*data)
 
 
@@ -148,7 +150,7 @@ def linear(name):
     X, y, alpha = getattr(linear_problems, name)()
     n_classes = len(np.unique(y))
     solvers = ["newton-cg", "lbfgs", "saga"]
-    if X.shape[1] * n_classes < 10_000:  # Otherwise its Hessian takes gigabytes.
+    if X.shape[1] * n_classes < 5_000:  # Otherwise one Hessian takes minutes.
         solvers.insert(0, "newton-cholesky")
     models = {"ours": ours.DPSGDClassifier(alpha=alpha, n_threads=1)}
     for solver in solvers + ["liblinear"] * (n_classes == 2):
