@@ -1,7 +1,7 @@
 """Which rank hosts which nodes. Sums over nodes run in node order, whoever hosts them."""
 
 from collections.abc import Callable, Sequence
-from itertools import batched, pairwise
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -71,7 +71,8 @@ class Nodes:
             run_each(lambda part: fill(part, rows[part]), parts)
             return self.average(rows)
         rows, total = np.empty((len(parts), 1, width)), np.zeros(width)
-        for wave in batched(self.own, len(parts), strict=False):
+        for first in self.own[:: len(parts)]:
+            wave = self.own[first : first + len(parts)]
             run_each(
                 lambda job: fill(slice(job[0], job[0] + 1), job[1]),
                 list(zip(wave, rows, strict=False)),
