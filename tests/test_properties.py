@@ -92,6 +92,7 @@ def test_linear_models(kind, seed, tmp_path):
     generator = np.random.default_rng(seed)
     X = generator.poisson(1, (300, generator.integers(2, 9))).astype(float)
     y = np.minimum(X[:, 0] + generator.integers(2, size=len(X)), 1 + seed)
+    y[:60] = generator.permutation(y[:60])  # Separable classes would have no optimum to compare.
     settings = {"max_iter": 20, "tol": None, "n_threads": 1, "random_state": seed}
     model = kind(penalty=None, compression=[None, "int8", None][seed], **settings).fit(X, y)
     assert_array_equal(clone(model).set_params(n_threads=3).fit(X, y).coef_, model.coef_)

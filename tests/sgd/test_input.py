@@ -106,7 +106,9 @@ def dense_and_wide_sparse_shards_stay_in_step(backend):
     shard = scipy.sparse.csr_array(rows[own]) if backend.rank == 1 else rows[own]
     model = DPSGDRegressor(max_iter=100, tol=None, backend=backend, random_state=0)
     model.fit(Shard(shard), y[own])
-    assert gap(model, rows, y) < 0.02
+    assert np.count_nonzero(model.coef_) == 5
+    model.coef_ = model.coef_[::2000]  # The reference would invert a matrix of all features.
+    assert gap(model, rows[:, ::2000], y) < 0.02
 
 
 def shards_agree_on_their_columns(backend):

@@ -78,7 +78,8 @@ class LinearSolver(GossipSolver):
         self._sampler.restore(state["sampler"])
 
     def _set_corner(self, epsilon: float, width: float) -> None:
-        self.objective.loss = self.objective.loss._replace(epsilon=epsilon, width=width)
+        cap = 10 * epsilon * width if self._adapts else self.objective.loss.cap
+        self.objective.loss = self.objective.loss._replace(epsilon=epsilon, width=width, cap=cap)
 
     def _model(self, epoch: int) -> None:
         objective, point = self.objective, self.point
@@ -141,7 +142,7 @@ class LinearSolver(GossipSolver):
         loss, point = self.objective.loss, self.point
         if self._adapts and gap < 0.1 * point.scale:
             epsilon = HUBER_SIGMAS * self.objective.measure_residuals(point.theta)
-            if 1e-5 * loss.cap**0.5 < epsilon < 0.8 * loss.epsilon:
+            if 40 * self._floor**0.5 < epsilon < 0.8 * loss.epsilon:
                 self._set_corner(epsilon, epsilon)
                 return True
         if point.slack > max(3 * gap, max(self._tol, 1e-6) * point.scale / 2):
