@@ -73,6 +73,10 @@ def ranks():
     compare_sweeps(["G1", "Enron-shaped"], [3, 10, 33, 64, 100])
 
 
+def targets():
+    compare_sweeps(["G1", "Short", "Graph"], [16, 100])
+
+
 def fits():
     for name in ("G1", "Enron-shaped"):
         problem = sparse_problem(name)
@@ -118,6 +122,6 @@ def resources():
 
 
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (sweeps, ranks, fits, dense, resources)}
+    sections = {f.__name__: f for f in (sweeps, targets, ranks, fits, dense, resources)}
     for section in sys.argv[1:] or sections:
         sections[section]()

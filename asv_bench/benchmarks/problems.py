@@ -12,7 +12,11 @@ SPARSE = {
     "Enron-shaped": ((197, 69157, 357), 1_770_000),
     "Order 4": ((500, 400, 300, 200), 1_000_000),
     "Order 5": ((300, 250, 200, 150, 100), 1_000_000),
+    "Short": ((4000, 365, 100), 300_000),
+    "Graph": ((14000, 240, 14000), 270_000),
+    "Long": ((365, 300_000, 60_000), 10_000_000),
 }
+_SKEWED = "Enron-shaped", "Short", "Graph", "Long"
 
 
 def sparse_problem(name):
@@ -21,7 +25,7 @@ def sparse_problem(name):
     generator = np.random.default_rng(0)
 
     def draw(length):
-        if name != "Enron-shaped":
+        if name not in _SKEWED:
             return generator.integers(length, size=nnz)
         odds = 1 / np.arange(1, length + 1)
         return generator.permutation(length)[generator.choice(length, nnz, p=odds / odds.sum())]

@@ -78,6 +78,9 @@ def upgrade_state(kind: type, state: dict[str, Any]) -> dict[str, Any]:
     state = {p.name: p.default for p in parameters if p.default is not p.empty} | state
     if "labels_" in state and "_labels" not in state:
         _upgrade_labels(state)
+    if "weights_" in state and "alpha" in state:
+        alpha = 0.0 if state["alpha"] == "auto" else state["alpha"]
+        state = {"alpha_": alpha, "offset_": 0.0, "biases_": None} | state
     if "vocabulary_" in state:
         state.setdefault("_n_carried", 0)
     if "topology_" in state:

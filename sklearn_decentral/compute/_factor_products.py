@@ -3,12 +3,14 @@
 import numpy as np
 from numpy import ndarray
 
+from ._linalg import invert_gram
 from ._simd import Lanes, broadcast, kernel, load, make_lanes, store
 from ._simd_layout import as_panels, empty_panel, enclosing_panel, plan_panels
 from ._threads import run_each, split_evenly, worthwhile_threads
 
 _SMALL_PRODUCT = 100_000  # Fewer multiply-adds cost less than laying out a panel.
 _GRAM_BLOCK = 128
+_ILL_CONDITIONED = 3e3
 
 
 def multiply(tall: ndarray, small: ndarray, n_threads: int, *, overwrite: bool = False) -> ndarray:
@@ -31,10 +33,20 @@ def multiply(tall: ndarray, small: ndarray, n_threads: int, *, overwrite: bool =
     return out[:, :n_columns]
 
 
+def divide(tall: ndarray, gram: ndarray, n_threads: int, *, overwrite: bool = False) -> ndarray:
+    """Return ``tall`` times the inverse of a Gram matrix, likewise."""
+    inverse = invert_gram(gram, tall.dtype)
+    # Rounded to float32, the inverse for nearly dependent columns would spoil every direction.
+    if tall.dtype == np.float32 and inverse.diagonal() @ gram.diagonal() > _ILL_CONDITIONED:
+        return multiply(tall.astype(np.float64), inverse, n_threads).astype(np.float32)
+    return multiply(tall, inverse, n_threads, overwrite=overwrite)
+
+
 def gram(tall: ndarray, n_threads: int) -> ndarray:
     """Return ``tall.T @ tall`` as float64."""
     if tall.size * tall.shape[1] < _SMALL_PRODUCT:
-        return (tall.T @ tall).astype(np.float64, copy=False)
+        tall = tall.astype(np.float64, copy=False)
+        return tall.T @ tall
     parts, n_columns = _split(tall, n_threads), tall.shape[1]
     if not _fits_one_panel(tall):
         first, *others = run_each(lambda rows: tall[rows].T @ tall[rows], parts)

@@ -5,6 +5,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
@@ -39,7 +40,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
 
     n_components: Any = 2
     _: KW_ONLY
-    tol: float = 1e-7
+    tol: float = 1e-5
 
     # A model that declares one of these as a parameter gets it checked and used.
     if TYPE_CHECKING:
@@ -137,7 +138,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
     def predict_entries(self, cells: Any) -> np.ndarray:
         """Return the model's values at some cells of the fitted tensor, without densifying it.
 
-        A cell is NaN if ``fit`` observed no cell at one of its indices.
+        A cell is NaN if ``fit`` observed no cell at one of its indices, except in a model of
+        ratings, which also takes labels that it has never seen.
 
         Parameters
         ----------
@@ -150,7 +152,9 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         if isinstance(cells := unwrap(cells), SparseTensor):
             Labelled.read(cells, self.mode_names_)  # Refuses another order of modes.
         model, labels = self._as_model(), tuple(map(definite, self._labels))
-        coords = find_cells(cells, model.shape(), labels, self.mode_names_)
+        coords = find_cells(
+            cells, model.shape(), labels, self.mode_names_, model.predicts_strangers
+        )
         values = model.evaluate(coords)
         if self._unobserved:
             values[is_unobserved(self._unobserved, coords)] = np.nan
@@ -229,6 +233,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         if not given:
             loop.n_starts = self.n_init
             loop.is_wild = solver.is_wild if self.tol and data.observed is not None else None
+            loop.leap = partial(solver.leap, generator=generator) if self.tol else None
+        loop.mend = solver.mend if self.tol else None
 
         def describe_data() -> Attributes:
             return attributes | {"_unobserved": self._find_unobserved(data, attributes)}

@@ -14,6 +14,7 @@ from .data._data import Data
 
 # A smaller fall of the squared error could be rounding, which differs between backends.
 _SIGNIFICANT = 1e-12
+_RESOLVED = 1e-14  # What one backend can still tell from rounding.
 
 State = list[np.ndarray]
 
@@ -25,9 +26,15 @@ class Iterate:
     state: State  # What the next sweep starts from.
     derived: Any  # The rest of the model, which a sweep computes afresh.
     error: float  # Relative, and the same on every rank.
+    coarseness: float = 1  # A factor for ``tol``.
 
-    def improves_on(self, other: "Iterate") -> bool:
-        return self.error**2 < other.error**2 - _SIGNIFICANT
+    def improves_on(self, other: "Iterate", tol: float = 0) -> bool:
+        """Tell whether the error is lower by more than rounding, and than ``tol`` times its square.
+
+        The closer a fit is, the weaker the components that it could still find.
+        """
+        needed = other.error * (1 - tol * self.coarseness * min(other.error, 1))
+        return self.error**2 < needed**2 - (_RESOLVED if tol else _SIGNIFICANT)
 
 
 class SweepSolver(Protocol):
@@ -46,6 +53,17 @@ class SweepSolver(Protocol):
     def describe(self, iterate: Iterate) -> Attributes:
         """Return the fitted attributes, with ``factors_`` and ``relative_error_`` among them."""
 
+    def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
+        """For a fit that is slow or has ended, return a state that sweeps alone would not reach.
+
+        It is taken if a sweep from there ends lower.
+        """
+        return None
+
+    def mend(self, iterate: Iterate) -> State | None:
+        """For such a fit, return a state to take at any price, if the model is of no use."""
+        return None
+
     def is_wild(self, iterate: Iterate) -> bool:
         """Tell whether the model is huge at the missing cells, and so earns a spare start."""
         return False
@@ -57,6 +75,9 @@ class Model(Protocol):
     factors: Sequence[Any]  # One for each mode.
     is_linear: bool = True  # Whether ``fold_in`` does without squaring the data.
     zeroes_unobserved: bool = False  # Whether the factors ignore indices that were never observed.
+    predicts_strangers: bool = (
+        False  # Whether ``evaluate`` takes -1 for an index that fit never saw.
+    )
 
     def evaluate(self, coords: ndarray) -> ndarray:
         """Return the values at cells, given with one row of positions for each mode."""

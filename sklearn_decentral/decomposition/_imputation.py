@@ -57,6 +57,11 @@ class Imputation(SweepSolver):
         self.fill(values)
         return self._solver.describe(inner)
 
+    def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
+        self.fill(values := iterate.state[-1])
+        state = self._solver.leap(iterate.derived[0], generator)
+        return state and [*state, values]
+
     def is_wild(self, iterate: Iterate) -> bool:
         filled = self.data.sum_squares(iterate.state[-1])
         return self.data.is_outgrown_by(self.data.sum_of_squares + filled)

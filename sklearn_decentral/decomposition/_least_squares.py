@@ -5,8 +5,7 @@ from functools import cache
 import numpy as np
 from numpy import ndarray
 
-from ..compute._factor_products import multiply
-from ..compute._linalg import invert_gram
+from ..compute._factor_products import divide
 from ..compute._simd import inlined, kernel, summing_kernel
 from ..compute._threads import run_on_rows
 
@@ -44,7 +43,7 @@ def improve_rows(
 ) -> ndarray:
     """Return rows x with a lower ``x @ gram @ x - 2 x @ product``; the lowest if x is free."""
     if not nonnegative:
-        return multiply(product, invert_gram(gram, product.dtype), n_threads)
+        return divide(product, gram, n_threads)
     out, gram = np.empty(product.shape, product.dtype), gram.astype(product.dtype)
     run_on_rows(
         lambda part: _descend(rows[part], product[part], gram, out[part]),

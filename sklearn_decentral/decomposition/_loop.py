@@ -1,4 +1,4 @@
-"""The iteration loop that all decompositions share: restarts, extrapolation and stopping."""
+"""The iteration loop that all decompositions share: restarts, extrapolation, leaps and stopping."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from ._contracts import Iterate, State
 _FIRST_STEP, _LONGEST_STEP = 0.5, 1.0
 _GROWTH, _SHRINKAGE = 1.1, 0.7
 N_SPARE_STARTS = 3
+_SLOW, _VERY_SLOW = (16, 200), 200  # The sweeps after which a fit tries to leap, and is mended.
 
 
 @dataclass
@@ -37,8 +38,10 @@ class Loop:
     tol: float
     n_starts: int = 1
     extrapolate: bool = True
-    n_fixed: int = 0  # As in SweepSolver, like the next.
+    n_fixed: int = 0  # As in SweepSolver, like the next three.
     is_wild: Callable[[Iterate], bool] | None = None
+    leap: Callable[[Iterate], State | None] | None = None
+    mend: Callable[[Iterate], State | None] | None = None
 
     number: int = 0  # Of the current start.
     current: Run | None = None
@@ -48,6 +51,7 @@ class Loop:
         """Take one sweep, or return False if all starts have ended."""
         if self.current and not (self.current.converged or self.current.n_iter >= self.max_iter):
             self._advance(self.current)
+            self._escape(self.current)
             self.current.errors.append(self.current.last.error)
             return True
         if self.current:
@@ -66,11 +70,11 @@ class Loop:
         assert run is not None
         return run if best is None or run.last.improves_on(best.last) else best
 
-    def run(self) -> State:
-        """Take all steps, and return the best state."""
-        while self.step():
+    def run(self, goal: float = -1) -> Iterate:
+        """Take all steps, or those until the error is under a goal. Return the best iterate."""
+        while self.step() and self.winner().last.error > goal:
             pass
-        return self.winner().last.state
+        return self.winner().last
 
     def _advance(self, run: Run) -> None:
         """Take one sweep.
@@ -84,18 +88,41 @@ class Loop:
             origin, run.behind = self._look_ahead(run.behind, origin, run.step), None
         new = self.sweep(origin)
         if not is_plain:
-            if not new.improves_on(current):
+            if not new.improves_on(current, 1e-9 * self.tol):
                 run.step *= _SHRINKAGE
                 return
             run.step = min(run.step * _GROWTH, _LONGEST_STEP)
-        small_gain = current.error - new.error < self.tol
+        small_gain = not new.improves_on(current, self.tol)
         # Overshooting also gains little, so only a plain sweep can end the run.
         run.converged = bool(self.tol > 0 and small_gain and is_plain)
         has_room = self.extrapolate and self.n_fixed < len(origin)
-        if has_room and new.improves_on(current) and not small_gain:
+        if has_room and not small_gain:
             run.behind = current.state
         run.origin, run.last = origin, new
+
+    def _escape(self, run: Run) -> None:
+        """A small gain can also mean a swamp or a local minimum, so look elsewhere first."""
+        number, origin = run.n_iter + 1, None
+        if self.leap and (run.converged or number in _SLOW) and (origin := self.leap(run.last)):
+            new = self.sweep(origin)
+            origin = origin if new.improves_on(run.last, 10 * self.tol) else None
+        is_due = run.converged or number in (_VERY_SLOW, self.max_iter)
+        if self.mend and is_due and not origin and (origin := self.mend(run.last)):
+            new = self.sweep(origin)
+        if origin:
+            run.origin, run.last, run.behind, run.converged = origin, new, None, False
 
     def _look_ahead(self, behind: State, current: State, step: float) -> State:
         pairs = zip(behind[self.n_fixed :], current[self.n_fixed :], strict=True)
         return [*current[: self.n_fixed], *(step_beyond(old, new, step) for old, new in pairs)]
+
+
+def polish(
+    sweep: Callable[[State], Iterate],
+    start: State,
+    n_sweeps: int,
+    goal: float = -1,
+    tol: float = 1e-4,
+) -> Iterate:
+    """Sweep from one start for a while, as part of a larger step."""
+    return Loop([start].__getitem__, sweep, n_sweeps, tol).run(goal)

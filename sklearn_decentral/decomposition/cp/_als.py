@@ -9,8 +9,8 @@ import math
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from ...compute._factor_products import gram, multiply
-from ...compute._linalg import invert_gram, to_cosines
+from ...compute._factor_products import divide, gram, multiply
+from ...compute._linalg import to_cosines
 from .._contracts import Iterate
 from ..data._data import Data
 
@@ -28,8 +28,8 @@ class AlternatingLeastSquares:
         for mode in range(len(factors)):
             product = self._mttkrp(factors, mode)
             others = self._gram_of_others(factors, mode)
-            inverse, is_last = invert_gram(others, data.dtype), mode == len(factors) - 1
-            factors[mode] = multiply(product, inverse, data.n_threads, overwrite=not is_last)
+            is_last = mode == len(factors) - 1
+            factors[mode] = divide(product, others, data.n_threads, overwrite=not is_last)
 
         # The error needs no pass over the data: |X - model|² = |X|² - 2 <X, model> + |model|².
         inner = np.einsum("ij,ij", product, factors[mode], dtype=np.float64)
@@ -51,8 +51,8 @@ class AlternatingLeastSquares:
     ) -> np.ndarray:
         """Solve for mode 0 alone."""
         factors = [np.empty(0), *state]
-        inverse = invert_gram(self._gram_of_others(factors, 0), self.data.dtype)
-        return multiply(self.data.mttkrp(factors, 0), inverse, self.data.n_threads)
+        others = self._gram_of_others(factors, 0)
+        return divide(self.data.mttkrp(factors, 0), others, self.data.n_threads)
 
     def orthogonalize(self, state: list[np.ndarray]) -> list[np.ndarray]:
         """Sweep with each factor made orthonormal, which keeps the components apart."""

@@ -46,7 +46,7 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
         if settle and self.data.observed is not None:
             mostly_observed = self._share_observed() > 0.5
             state = self._settle(state, _SETTLING[2::2] if mostly_observed else _SETTLING)
-        return self._balance(state) if self._ridge else state
+        return self.balance(state) if self._ridge else state
 
     def orthogonal_start(
         self, rank: int, generator: np.random.Generator, *, is_first: bool
@@ -65,7 +65,7 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
             return orthogonal_start(plain, rank, generator)
         # Few cells say little about the leading directions. Keep the strongest of many.
         shared = random_start(plain, with_spares(rank), generator)
-        state = self._balance(self._settle([plain.solve_samples(shared), *shared], _SEARCHING))
+        state = self.balance(self._settle([plain.solve_samples(shared), *shared], _SEARCHING))
         kept = np.argsort(-self._gram(0, state[0]).diagonal(), kind="stable")[:rank]
         kept = self.data.partition.comm.follow_first(kept)
         return [factor.take(kept, axis=1) for factor in state[1:]]
@@ -79,15 +79,10 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
         squared_error = data.sum_of_squares - explained
         if ridge:
             squared_error -= ridge * self._gram(mode, factors[mode]).trace()
-            factors = self._balance(factors)
+            factors = self.balance(factors)
             squared_error += ridge * sum(self._gram(*pair).trace() for pair in enumerate(factors))
         error = data.relative_error(squared_error)
         return Iterate(factors, None, error)
-
-    def is_wild(self, iterate: Iterate) -> bool:
-        """Tell whether the model is huge at the missing cells."""
-        grams = (self._gram(*pair) for pair in enumerate(iterate.state))
-        return self.data.is_outgrown_by(float(np.sum(math.prod(grams))))
 
     def factors(self, iterate: Iterate) -> list[ndarray]:
         return iterate.state
@@ -148,7 +143,7 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
             self._known_pairs[mode] = factor, pair_products(factor)
         return self._known_pairs[mode][1]
 
-    def _balance(self, factors: list[ndarray]) -> list[ndarray]:
+    def balance(self, factors: list[ndarray]) -> list[ndarray]:
         """Give a component the same length in every mode, which is its least penalty."""
         lengths = np.sqrt([self._gram(*pair).diagonal() for pair in enumerate(factors)])
         target = np.prod(lengths ** (1 / len(factors)), axis=0)
@@ -156,3 +151,9 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
             target > 0, lengths, 1
         )
         return [f * s.astype(f.dtype) for f, s in zip(factors, scales, strict=True)]
+
+
+def is_wild(data: Data, factors: list[ndarray]) -> bool:
+    """Tell whether a model is huge at the missing cells."""
+    grams = (data.gram(factor, mode) for mode, factor in enumerate(factors))
+    return data.is_outgrown_by(float(np.sum(math.prod(grams))))

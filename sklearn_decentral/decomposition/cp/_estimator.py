@@ -12,14 +12,16 @@ from ...base import Attributes, with_parameters
 from ...compute._linalg import khatri_rao
 from ...compute._memory import check_memory
 from ...compute._threads import single_threaded_blas
-from ...utils._checks import check_option, check_real
-from .._contracts import Model, SweepSolver
+from ...tensor.blocks._sparse import SparseBlock
+from ...utils._checks import check_option, check_real, is_auto
+from .._contracts import SweepSolver
 from .._given_factors import read_factors
 from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
 from ..data._held_tensor import HeldTensor, local_data
 from ._consistency import measure_core
-from ._model import CPModel
+from ._model import BiasedModel, CPModel
+from ._ratings import RatingsSolver
 from ._solver import CPSolver
 from ._start import check_factors, check_size, check_size_with_gaps, with_spares
 
@@ -109,11 +111,16 @@ class CPDecomposition(TensorDecomposition):
     extrapolate: bool = True
     nonnegative: bool | Sequence[int | str] = False
     loss: str = "squared_error"
-    alpha: float = 0.0
+    alpha: float | str = "auto"
     unlisted: str = "zero"
     sample_shape: Sequence[int] | None = None
 
     weights_: np.ndarray = field(init=False)
+    alpha_: float = field(init=False)
+    offset_: float = field(init=False)
+    biases_: list[np.ndarray] | None = field(init=False)
+    _ridges: np.ndarray = field(init=False)  # As in BiasedModel, like the next.
+    _variances: list[np.ndarray] = field(init=False)
 
     def core_consistency(self, X: Any) -> float:
         check_is_fitted(self)
@@ -127,15 +134,20 @@ class CPDecomposition(TensorDecomposition):
             )
         with single_threaded_blas():
             data = local_data(tensor, self._count_threads(), self.unlisted == "missing")
-            return measure_core(self.weights_, self.factors_, data)
+            return measure_core(self.weights_, self.factors_, self._as_model().without_biases(data))
 
     def to_tensorly(self) -> Any:
-        """Return a copy of the model as a ``tensorly.cp_tensor.CPTensor``."""
+        """Return a copy of the model as a ``tensorly.cp_tensor.CPTensor``.
+
+        Biases become one more component for each mode.
+        """
         check_is_fitted(self)
         import tensorly
 
-        factors = [tensorly.tensor(factor) for factor in self.factors_]
-        return tensorly.cp_tensor.CPTensor((tensorly.tensor(self.weights_), factors))
+        weights, factors = self._as_model().as_components()
+        return tensorly.cp_tensor.CPTensor(
+            (tensorly.tensor(weights), list(map(tensorly.tensor, factors)))
+        )
 
     @property
     def components_(self) -> np.ndarray:
@@ -157,18 +169,26 @@ class CPDecomposition(TensorDecomposition):
         super()._check_parameters()
         check_option("loss", self.loss, ("squared_error", "poisson"))
         check_option("unlisted", self.unlisted, ("zero", "missing"))
-        check_real("alpha", self.alpha)
-        if self.alpha and self.loss == "poisson":
+        if not is_auto(self.alpha):
+            check_real("alpha, unless 'auto',", self.alpha)
+        if self._given_alpha() and self.loss == "poisson":
             raise ValueError(
                 f"alpha={self.alpha} is for the squared error. With loss='poisson', leave it 0."
             )
+
+    def _given_alpha(self) -> float | None:
+        return None if is_auto(self.alpha) else float(self.alpha)
 
     def _is_warm(self) -> bool:
         if not super()._is_warm():
             return False
         # Under a ridge a component that has gone cannot grow back, so such a fit starts afresh.
         weights = self.weights_
-        return bool(weights[-1] > 1e-9 * weights[0] if self.alpha else weights[0] > 0)
+        return bool(
+            weights[-1] > 1e-9 * weights[0]
+            if self.alpha_ or self._given_alpha()
+            else weights[0] > 0
+        )
 
     def _check_size(self, held: HeldTensor, n_ranks: int) -> None:
         shape, rank = held.shape, self.n_components
@@ -186,9 +206,22 @@ class CPDecomposition(TensorDecomposition):
         )
 
     def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:
-        return CPSolver(data, self.n_components, self.loss, self.alpha, given or self.init)
+        alpha, is_listed = (
+            self._given_alpha(),
+            self.unlisted == "missing" and isinstance(data.block, SparseBlock),
+        )
+        if is_listed and alpha is None and self.loss == "squared_error":
+            return RatingsSolver(
+                CPSolver(data, self.n_components, self.loss, 0.0, given or self.init)
+            )
+        return CPSolver(data, self.n_components, self.loss, alpha, given or self.init)
 
-    def _as_model(self) -> Model:
+    def _as_model(self) -> CPModel:
         nonnegative = self._nonnegative_modes(len(self.factors_), self.mode_names_)
-        settings = self.loss, self.alpha, nonnegative, self.unlisted == "missing"
-        return CPModel(self.weights_, self.factors_, *settings)
+        settings = self.loss, self.alpha_, nonnegative, self.unlisted == "missing"
+        if self.biases_ is None:
+            return CPModel(self.weights_, self.factors_, *settings)
+        priors = self._ridges, self._variances
+        return BiasedModel(
+            self.weights_, self.factors_, *settings, self.offset_, self.biases_, *priors
+        )

@@ -1,13 +1,16 @@
 """A fitted CP model."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from numpy import ndarray
 
 from ...tensor._convert import Tensor
+from ...tensor.blocks._sparse import SparseBlock
 from .._contracts import Model
 from .._kruskal import squared_distance, squared_norm, unfold
+from .._least_squares import pair_places, pair_products, solve_rows
 from ..data._cells import cp_entries
 from ..data._data import Data
 from ._solver import choose_method
@@ -45,6 +48,14 @@ class CPModel(Model):
     def component_weights(self) -> ndarray:
         return self.weights
 
+    def as_components(self) -> tuple[ndarray, list[ndarray]]:
+        """Return weights and factors whose sum is the whole model."""
+        return self.weights, self.factors
+
+    def without_biases(self, data: Data) -> Data:
+        """Return what the components are to explain of the fitted samples."""
+        return data
+
     def check_room(self, samples: Tensor) -> None:
         check_size(samples.dtype, samples.shape, len(self.weights))
         if self.loss == "squared_error":
@@ -58,3 +69,77 @@ class CPModel(Model):
             (f if used.all() else f * used).astype(data.dtype, copy=False) for f in self.factors[1:]
         ]
         return [method.solve_samples(state, self.weights), *state]
+
+
+@dataclass
+class BiasedModel(CPModel):
+    """With an offset and biases. What is known of the other modes' loadings is uncertain."""
+
+    offset: float
+    biases: list[ndarray]
+    ridges: ndarray  # For a sample's loadings, and its bias.
+    variances: list[ndarray]  # Of the factors of modes 1 and up.
+
+    is_linear, predicts_strangers = False, True
+
+    def evaluate(self, coords: ndarray) -> ndarray:
+        baseline = sum(
+            bias[index] * (index >= 0) for bias, index in zip(self.biases, coords, strict=True)
+        )
+        return super().evaluate(coords) * (coords >= 0).all(axis=0) + baseline + self.offset
+
+    def fold_in(self, data: Data) -> ndarray:
+        return np.ldexp(self._solve_with_biases(data)[0], data.exponent).astype(data.dtype)
+
+    def explain(self, data: Data) -> float:
+        return data.sum_of_squares - data.sum_squares(self._solve_with_biases(data)[1])
+
+    def rebuild(self, loadings: ndarray) -> ndarray:
+        """The loadings do not tell a sample's own bias."""
+        cells = super().rebuild(loadings).reshape(len(loadings), *self.shape()[1:])
+        cells += reduce(np.add.outer, self.biases[1:]) + self.offset
+        return cells
+
+    def as_components(self) -> tuple[ndarray, list[ndarray]]:
+        biases, factors = [self.biases[0] + self.offset, *self.biases[1:]], []
+        for mode, (factor, bias) in enumerate(zip(self.factors, biases, strict=True)):
+            factors.append(
+                np.hstack([factor, np.where(np.arange(len(biases)) == mode, bias[:, None], 1)])
+            )
+        return np.append(self.weights, np.ones(len(biases), self.weights.dtype)), factors
+
+    def without_biases(self, data: Data, first_mode: int = 0) -> Data:
+        everywhere = data.observed or data.block.with_values(np.ones_like(data.block.values))
+        data = replace(data, observed=everywhere).as_sparse()
+        assert isinstance(data.block, SparseBlock)
+        pairs = list(zip(self.biases, data.block.indices(), strict=True))[first_mode:]
+        baseline = np.ldexp(
+            self.offset + sum(bias[index].astype(float) for bias, index in pairs), -data.exponent
+        )
+        values = (data.block.values - baseline).astype(data.dtype)
+        return replace(
+            data, block=data.block.with_values(values), sum_of_squares=data.sum_squares(values)
+        )
+
+    def _solve_with_biases(self, data: Data) -> tuple[ndarray, ndarray]:
+        """Return new samples' loadings, and the residuals. Their biases are eliminated first."""
+        data, rank = self.without_biases(data, 1), len(self.weights)
+        block, observed = data.block, data.observed
+        assert isinstance(block, SparseBlock)
+        assert observed is not None
+        factors = [np.empty(0), *(f * (self.weights > 0).astype(float) for f in self.factors[1:])]
+        pairs, diagonal = (
+            [np.empty(0), *map(pair_products, factors[1:])],
+            pair_places(rank).diagonal(),
+        )
+        for pair, variance in zip(pairs[1:], self.variances, strict=True):
+            pair[:, diagonal] += variance
+        samples, n_samples = block.indices()[0], block.shape[0]
+        shares = 1 / (np.bincount(samples, minlength=n_samples) + self.ridges[-1])
+        totals, sums = np.bincount(samples, block.values, n_samples), observed.mttkrp(factors, 0)
+        grams = observed.mttkrp(pairs, 0) - pair_products(sums) * shares[:, None]
+        grams[:, diagonal] += self.ridges[:-1]
+        product = block.mttkrp(factors, 0) - sums * (totals * shares)[:, None]
+        factors[0] = solve_rows(grams, product, 0 in self.nonnegative, data.n_threads)[0]
+        biases = (totals - np.sum(sums * factors[0], axis=1)) * shares
+        return factors[0], block.values - block.model_values(factors) - biases[samples]

@@ -31,7 +31,7 @@ class PoissonSolver:
     def __init__(self, data: Data) -> None:
         self.data = data = data.as_sparse()
         assert isinstance(data.block, SparseBlock)
-        self._block, comm, x = data.block, data.partition.comm, data.block.values
+        self.block, comm, x = data.block, data.partition.comm, data.block.values
         lowest, x = float(x.min(initial=0)), x[x > 0].astype(np.float64)
         by_rank = np.array(comm.share([x.sum(), x @ np.log(x), data.block.values.size, lowest]))
         (self._total, entropy, n_listed), lowest = by_rank[:, :3].sum(axis=0), by_rank[:, 3].min()
@@ -52,14 +52,14 @@ class PoissonSolver:
         factors = make_nonnegative([samples, *shared], range(order), data)
         state = []
         for mode, factor in enumerate(factors):
-            sums = self._sums(factor, mode)
+            sums = self.sums(factor, mode)
             shares = factor / np.where(sums > 0, sums, 1).astype(data.dtype)
             spread = _SPREAD if settle or mode == 0 else 1e-6
             state.append(np.log(shares + spread / data.partition.shape[mode]))
         return state
 
     def sweep(self, state: list[ndarray]) -> Iterate:
-        data, block = self.data, self._block
+        data, block = self.data, self.block
         factors = [np.exp(np.minimum(logarithms, 80)) for logarithms in state]
         for mode in range(len(factors)):
             exposure = self._exposure(factors, mode)
@@ -70,7 +70,7 @@ class PoissonSolver:
                 factors[mode],
                 factors[mode] * ratios / np.where(exposure > 0, exposure, np.inf),
             )
-            sums = self._sums(new, mode)
+            sums = self.sums(new, mode)
             least = _LEAST_SHARE[data.dtype.name] * np.maximum(sums, 1e-6 * sums.max() or 1)
             factors[mode] = np.maximum(new, least, dtype=data.dtype, order="C")
         # The loss before the last step costs no further pass, and bounds the loss after it.
@@ -88,7 +88,7 @@ class PoissonSolver:
 
     def solve_samples(self, state: list[ndarray], weights: ndarray | None = None) -> ndarray:
         """Solve for mode 0 alone, exactly, by Newton's method on each sample."""
-        data, block = self.data, self._block
+        data, block = self.data, self.block
         shared = tuple(np.ascontiguousarray(factor, np.float64) for factor in state)
         shape = block.shape[0], state[0].shape[1]
         exposure = np.broadcast_to(self._exposure([np.empty(0), *state], 0), shape).astype(float)
@@ -115,10 +115,10 @@ class PoissonSolver:
         data = self.data
         if data.observed is not None:
             return data.partition.sum_over_entries(mode, data.observed.mttkrp(factors, mode))
-        sums = [self._sums(f, m) for m, f in enumerate(factors) if m != mode]
+        sums = [self.sums(f, m) for m, f in enumerate(factors) if m != mode]
         return np.prod(sums, axis=0).astype(data.dtype)
 
-    def _sums(self, factor: ndarray, mode: int) -> ndarray:
+    def sums(self, factor: ndarray, mode: int) -> ndarray:
         sums = np.ones(len(factor), factor.dtype) @ factor
         return self.data.partition.sum_over_rows(mode, sums)
 

@@ -1,16 +1,21 @@
 """A CP fit: the choice of method, its start, and the model that it returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import numpy as np
 
 from ...base import Attributes
 from .._contracts import Iterate, State, SweepSolver
-from .._kruskal import canonical_form, squared_distance
+from .._kruskal import CANCELLATION, canonical_form, squared_distance
+from .._loop import polish
 from ..data._data import Data
 from ._als import AlternatingLeastSquares
-from ._constrained import ConstrainedLeastSquares
+from ._constrained import ConstrainedLeastSquares, is_wild
+from ._degeneracy import find_ridge
+from ._leap import solve_core
 from ._poisson import PoissonSolver
+from ._regroup import regroup
 from ._start import given_start, orthogonal_start, random_start
 
 
@@ -25,17 +30,18 @@ def choose_method(data: Data, loss: str, alpha: float) -> AlternatingLeastSquare
 
 @dataclass
 class CPSolver(SweepSolver):
+    """Once the fit has chosen a ridge, the state begins with an array that holds its ``alpha``."""
+
     data: Data
     rank: int
     loss: str
-    alpha: float
+    alpha: float | None  # None leaves it to the fit.
     init: str | State  # A name, or the factors of modes 1 and up.
 
     def __post_init__(self) -> None:
-        self._method, partition = (
-            choose_method(self.data, self.loss, self.alpha),
-            self.data.partition,
-        )
+        data, partition = self.data, self.data.partition
+        self._method = choose_method(data, self.loss, self.alpha or 0)
+        self._with_ridge = lru_cache(1)(partial(ConstrainedLeastSquares, data, data.nonnegative))
         # A state ends with the last mode's factor, but may lack the first.
         self.split = {partition.mode - len(partition.shape): partition.n_own}
 
@@ -52,19 +58,58 @@ class CPSolver(SweepSolver):
         return method.complete(shared, settle=True)
 
     def sweep(self, state: State) -> Iterate:
-        return self._method.sweep(state)
+        if state[0].ndim == 2:
+            return self._method.sweep(state)
+        iterate = self._with_ridge(state[0].item()).sweep(state[1:])
+        return replace(iterate, state=[state[0], *iterate.state])
+
+    def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
+        method, (alpha, factors) = self._method, self._read(iterate)
+        if isinstance(method, PoissonSolver):
+            return regroup(method, iterate, generator)
+        if alpha and not self.alpha:
+            return None
+        if (shared := solve_core(self.data, factors, iterate.error, generator)) is None:
+            return None
+        return polish(method.sweep, method.complete(shared, settle=False), 20, iterate.error).state
+
+    def mend(self, iterate: Iterate) -> State | None:
+        if self.alpha is not None or self.loss == "poisson":
+            return None
+        alpha, factors = self._read(iterate)
+        found = find_ridge(self.data, factors, alpha, self._with_ridge)
+        return found and [np.array([found[0]]), *found[1]]
 
     def is_wild(self, iterate: Iterate) -> bool:
-        return isinstance(self._method, ConstrainedLeastSquares) and self._method.is_wild(iterate)
+        is_least_squares = isinstance(self._method, ConstrainedLeastSquares)
+        return is_least_squares and is_wild(self.data, self._read(iterate)[1])
 
     def describe(self, iterate: Iterate) -> Attributes:
-        """Measure the model that is returned; in float64 the last sweep's error is an estimate."""
-        data, estimate = self.data, None
-        whole = data.partition.gather(self._method.factors(iterate))
-        weights, factors = canonical_form(whole, data.nonnegative)
-        weights, held = data.unscale(weights), data.partition.scatter(factors)
+        """In float64 the last sweep's error is an estimate of the returned model's."""
+        data, (alpha, held) = self.data, self._read(iterate)
+        is_known = self.loss == "squared_error" and not alpha and data.dtype == np.float64
+        is_known = is_known and iterate.error**2 > CANCELLATION
+        model = describe_model(
+            data, held, iterate.error**2 * data.sum_of_squares if is_known else None
+        )
+        return model | {"alpha_": alpha, "offset_": 0.0, "biases_": None}
+
+    def _read(self, iterate: Iterate) -> tuple[float, State]:
+        """Return the ridge and all factors."""
+        if iterate.state[0].ndim == 1:
+            return iterate.state[0].item(), iterate.state[1:]
+        return float(self.alpha or 0), self._method.factors(iterate)
+
+
+def describe_model(data: Data, held: State, squared_error: float | None = None) -> Attributes:
+    """Put the rows held into canonical form. Unless its error is known, measure that model."""
+    weights, factors = canonical_form(data.partition.gather(held), data.nonnegative)
+    weights, held = data.unscale(weights), data.partition.scatter(factors)
+    if squared_error is None:
         held[0] = held[0] * np.ldexp(weights.astype(np.float64), -data.exponent)
-        if self.loss == "squared_error" and not self.alpha and data.dtype == np.float64:
-            estimate = iterate.error**2 * data.sum_of_squares
-        error = data.relative_error(squared_distance(data, held, estimate))
-        return {"weights_": weights, "factors_": factors, "relative_error_": error}
+        squared_error = squared_distance(data, held)
+    return {
+        "weights_": weights,
+        "factors_": factors,
+        "relative_error_": data.relative_error(squared_error),
+    }

@@ -7,12 +7,10 @@ import numpy as np
 
 from ...compute._memory import TooLargeError, check_memory
 from ...tensor._convert import Tensor
-from .._contracts import Iterate
 from ._als import AlternatingLeastSquares
 
 _WORKING_COPIES = 7  # Of the factors: a sweep's input, output and padding, and extrapolation.
 _WARM_UP_SWEEPS = 3
-_CLOSE_FIT = 0.5  # A relative error.
 
 
 def with_spares(n_components: int) -> int:
@@ -54,21 +52,9 @@ def orthogonal_start(
     state = random_start(solver, with_spares(n_components), generator)
     for _ in range(_WARM_UP_SWEEPS):
         state = solver.orthogonalize(state)
-    with_all = _warm_up(solver, state)
-    pruned = solver.prune(with_all.state, n_components)
-    if with_all.error > _CLOSE_FIT:
-        return pruned
-    # In a close fit the spares may split strong components, and pruning then drops weak ones.
-    leading = _warm_up(solver, [factor[:, :n_components].copy() for factor in state])
-    others = solver.sweep(pruned)
-    return (leading if leading.improves_on(others) else others).state
-
-
-def _warm_up(solver: AlternatingLeastSquares, state: list[np.ndarray]) -> Iterate:
     for _ in range(_WARM_UP_SWEEPS):
-        iterate = solver.sweep(state)
-        state = iterate.state
-    return iterate
+        state = solver.sweep(state).state
+    return solver.prune(state, n_components)
 
 
 def check_factors(init: list[Any], shape: Sequence[int], n_components: int) -> list[np.ndarray]:

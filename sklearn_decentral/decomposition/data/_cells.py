@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -18,9 +19,13 @@ LabelsByMode = Sequence[ndarray | None]
 
 
 def find_cells(
-    cells: Any, shape: Sequence[int], labels: LabelsByMode, names: Sequence[Hashable] | None
+    cells: Any,
+    shape: Sequence[int],
+    labels: LabelsByMode,
+    names: Sequence[Hashable] | None,
+    strangers: bool = False,
 ) -> ndarray:
-    """Return the cells' positions, with one row for each mode."""
+    """Return the cells' positions, with one row for each mode. Allowed ``strangers`` get -1."""
     keys: Sequence[Hashable] = range(len(shape)) if names is None else names
     if has_mask(cells):
         raise ValueError("Some cells' indices are masked. Leave those cells out.")
@@ -53,13 +58,17 @@ def find_cells(
             f"{[len(column) for column in columns[:8]]}. If each row is one cell, "
             "pass the transpose."
         )
-    return np.array(list(map(_positions, columns, shape, labels, keys)), np.int64)
+    return np.array(
+        list(map(partial(_positions, strangers), columns, shape, labels, keys)), np.int64
+    )
 
 
-def _positions(column: ndarray, length: int, labels: ndarray | None, mode: Hashable) -> ndarray:
+def _positions(
+    strangers: bool, column: ndarray, length: int, labels: ndarray | None, mode: Hashable
+) -> ndarray:
     if labels is not None:
         positions = find(column, among=labels)
-        if len(unseen := column[positions < 0]):
+        if not strangers and len(unseen := column[positions < 0]):
             raise ValueError(
                 f"{len(unseen)} cells have a label in mode {mode!r} that fit has not seen, such as "
                 f"{unseen[0]!r}. Leave those cells out."

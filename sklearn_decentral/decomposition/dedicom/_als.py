@@ -96,7 +96,8 @@ class DedicomSweeps:
         small = DedicomSweeps(SquareSlices(local_data(np.round(Y / peak, 6), 1)), False)
         turns = [extremes, *generator.standard_normal((_TURNS_TRIED - 1, rank, rank))]
         starts = [small.start_from(turn) for turn in turns]
-        turn, R, D = Loop(starts.__getitem__, small.sweep, _SWEEPS_A_TURN, 1e-5, len(turns)).run()
+        loop = Loop(starts.__getitem__, small.sweep, _SWEEPS_A_TURN, 1e-4, len(turns))
+        turn, R, D = loop.run().state
         share = self.data.partition.comm.follow_first
         return [share((Q @ turn).astype(self.data.dtype)), share(R * peak), share(D)]
 

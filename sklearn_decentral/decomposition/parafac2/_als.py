@@ -4,6 +4,9 @@ Slice k is ``P[k] @ H @ diag(C[k]) @ V.T``, where P[k] has orthonormal columns a
 Khatri-Rao product of the shared modes' factors. A sweep solves for P, and then takes one sweep of
 CP on the slices ``P[k].T @ X[k]``. Neither is ever formed: with ``Z[k] = X[k] @ V``, the best P[k]
 is ``Z[k] @ E[k]`` for a small matrix E[k], and all else follows from the Gram matrix of Z[k].
+
+A slice with fewer rows than the rank has only some rows of P[k]. The others are missing cells,
+filled in from the model. Their loadings, as a square matrix, follow the slice's weights in C.
 """
 
 import itertools
@@ -11,6 +14,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -22,12 +26,46 @@ from .._contracts import Iterate, State
 from .._imputation import Imputation
 from .._kruskal import unfold
 from .._least_squares import improve_rows, pack, solve_rows
-from .._loop import Loop
+from .._loop import polish
 from ..data._data import Data
 from ..data._held_tensor import local_data
+from ._polar import solve_polar
 
 _MOST_FOLD_IN_STEPS = 500
-_FLATTEST = {"float64": 2e-15, "float32": 1e-8}  # Ratios of squared singular values.
+_FLATTEST = {"float64": 1e-22, "float32": 1e-8}  # Ratios of squared singular values.
+
+
+class Alignment(NamedTuple):
+    """Each slice's best P."""
+
+    E: ndarray
+    projected: ndarray  # P[k].T @ X[k] @ V
+    short: ndarray  # The slices that lack rows. The next two cover only those.
+    real: ndarray  # The Gram matrix of Z's rows that are there.
+    missing: ndarray  # Z's others.
+
+    def with_missing_rows(self, C: ndarray, mixing: ndarray) -> ndarray:
+        """Append their loadings to the weights, given that Z[k] @ mixing[k] are all rows'."""
+        rows = np.zeros(mixing.shape)
+        rows[self.short] = self.missing @ mixing[self.short]
+        return np.hstack([C, rows.reshape(len(C), C.shape[1] ** 2)])
+
+    def gram_of_missing(self, C: ndarray, H: ndarray, mixing: ndarray) -> ndarray:
+        C, mixing = C[self.short], mixing[self.short]
+        return (C.T @ C) * (H.T @ H) - np.sum(mixing.mT @ self.real @ mixing, axis=0)
+
+    def explained_in_short(self, mixing: ndarray, G: ndarray) -> ndarray:
+        mixing = mixing[self.short]
+        return np.sum(mixing * (self.real @ (2 * np.eye(len(G)) - mixing @ G)), axis=(1, 2))
+
+
+def _are_short(heights: ndarray, rank: int) -> ndarray:
+    return (heights > 0) & (heights < rank)
+
+
+def _nearest_orthonormal(matrices: ndarray) -> ndarray:
+    left, _, right = np.linalg.svd(matrices, full_matrices=False)
+    return left @ right
 
 
 class Parafac2Sweeps:
@@ -39,24 +77,28 @@ class Parafac2Sweeps:
     def __init__(self, data: Data) -> None:
         assert data.bounds is not None
         self.data, self.bounds, self.nonnegative = data, data.bounds, data.nonnegative
+        self._heights = np.diff(data.bounds)
 
     def sweep(self, state: list[ndarray]) -> Iterate:
-        data, comm = self.data, self.data.partition.comm
-        state = [np.maximum(f, 0) if m in self.nonnegative else f for m, f in enumerate(state)]
+        data, comm, rank = self.data, self.data.partition.comm, len(state[1])
         C, H, *shared = state
-        Z = data.mttkrp([np.empty(0), *shared], 0)
-        grams_of_Z = self._grams(Z)
-        E = self._polar(grams_of_Z, C, H)
-        projected = E.mT @ grams_of_Z  # P[k].T @ X[k] @ V
-
+        C = np.hstack([np.maximum(C[:, :rank], 0), C[:, rank:]]) if 0 in self.nonnegative else C
+        shared = [np.maximum(f, 0) if m in self.nonnegative else f for m, f in enumerate(shared, 2)]
+        origin, Z = [C, H, *shared], data.mttkrp([np.empty(0), *shared], 0)
         grams = [data.gram(factor, mode) for mode, factor in enumerate(shared, 1)]
-        C = self._solve_weights(projected, H, math.prod(grams, start=H.T @ H))
-        product, gram_of_C = comm.sum(np.array([np.einsum("kir,kr->ir", projected, C), C.T @ C]))
+        aligned = self._align(self._grams(Z), self._heights, C, H, math.prod(grams))
+
+        C = self._solve_weights(aligned.projected, H, math.prod(grams, start=H.T @ H))
+        product = np.einsum("kir,kr->ir", aligned.projected, C)
+        product, gram_of_C = comm.sum(np.array([product, C.T @ C]))
         H = product @ self._invert(gram_of_C, *grams)
 
         # The shared modes see a CP model of the stacked slices, with these rows for its mode 0.
-        factors = [multiply_segments(Z, self.bounds, E @ (H * C[:, None]), data.n_threads), *shared]
+        mixing = aligned.E @ (H * C[:, None])
+        factors = [multiply_segments(Z, self.bounds, mixing, data.n_threads), *shared]
         grams.insert(0, gram_of_C * (H.T @ H))
+        if self._has_short_slices(rank):
+            grams[0] -= comm.sum(aligned.gram_of_missing(C, H, mixing))
         for mode in range(1, len(factors)):
             product = data.mttkrp(factors, mode)
             others = math.prod(grams[1:mode] + grams[mode + 1 :], start=grams[0])
@@ -67,7 +109,8 @@ class Parafac2Sweeps:
             grams[mode] = data.gram(factors[mode], mode)
         inner = np.einsum("ij,ij", product, factors[-1], dtype=np.float64)
         error = data.relative_error(data.sum_of_squares - 2 * inner + np.sum(math.prod(grams)))
-        return Iterate([C, H, *factors[1:]], (state, factors[0]), error)
+        C = aligned.with_missing_rows(C, mixing) if self._has_short_slices(rank) else C
+        return Iterate([C, H, *factors[1:]], (origin, factors[0]), error)
 
     def rebuild(self, iterate: Iterate) -> ndarray:
         """Return the dense model of the stacked slices."""
@@ -75,36 +118,40 @@ class Parafac2Sweeps:
         return left @ right.T
 
     def projections(self, state: list[ndarray]) -> list[ndarray]:
-        """Return the best P for a model. A slice shorter than the rank is padded with zeros."""
-        C, H, *shared = state
-        Z, rank = self.data.mttkrp([np.empty(0), *shared], 0), len(H)
-        heights = np.diff(self.bounds)
+        """Return the best P for a model. That of a slice shorter than the rank is square."""
+        (C, H, *shared), heights, rank = state, self._heights, len(state[1])
+        Z = self.data.mttkrp([np.empty(0), *shared], 0)
+        if (is_short := _are_short(heights, rank)).any():
+            aligned = self._align(self._grams(Z), heights, C, H, self._gram_of(shared))
         found: dict[int, ndarray] = {}
         for height in np.unique(heights):  # Slices of one height share a call to LAPACK.
             which = np.flatnonzero(heights == height)
-            targets = np.zeros((len(which), max(height, rank), rank))
-            targets[:, :height] = (
-                Z[self.bounds[which, None] + np.arange(height)] * C[which, None]
-            ) @ H.T
-            left, _, right = np.linalg.svd(targets, full_matrices=False)
-            found.update(zip(which, left @ right, strict=True))
+            rows = np.zeros((len(which), height + rank * (height < rank), rank))
+            rows[:, :height] = Z[self.bounds[which, None] + np.arange(height)]
+            if is_short[which[0]]:
+                rows[:, height:] = aligned.missing[aligned.short.searchsorted(which)]
+            P = _nearest_orthonormal((rows * C[which, None, :rank]) @ H.T)
+            if is_short[which[0]]:
+                P = _nearest_orthonormal(P[:, :rank] * (np.arange(rank) < height)[:, None])
+            found.update(zip(which, P, strict=True))
         return [found[k] for k in range(len(heights))]
 
     def stacked_rows(self, state: State, projections: list[ndarray] | None = None) -> ndarray:
         """Return the factor of the stacked slices' mode 0, without the padding."""
         (C, H, *_), found = state, self.projections(state) if projections is None else projections
-        triples = zip(found, np.diff(self.bounds), C, strict=True)
+        triples = zip(found, self._heights, C[:, : len(H)], strict=True)
         return np.concatenate([np.empty((0, len(H))), *(P[:n] @ (H * c) for P, n, c in triples)])
 
     def solve_slices(self, guesses: ndarray, H: ndarray, shared: list[ndarray]) -> ndarray:
         """Return each slice's best weights, trying every row of ``guesses`` as a start."""
-        data = self.data
-        grams_of_Z = self._grams(data.mttkrp([np.empty(0), *shared], 0))
-        gram = math.prod((data.gram(f, mode) for mode, f in enumerate(shared, 1)), start=H.T @ H)
-        found = np.array([self._alternate(grams_of_Z, guess, H, gram) for guess in guesses])
-        explained = ((found @ gram) * found).sum(axis=2)
+        grams_of_Z, G = (
+            self._grams(self.data.mttkrp([np.empty(0), *shared], 0)),
+            self._gram_of(shared),
+        )
+        tries = [self._alternate(grams_of_Z, guess, H, G) for guess in guesses]
+        found, explained = map(np.array, zip(*tries, strict=True))
         # The first of near ties, so that rounding does not choose.
-        best = (explained >= (1 - 1e-9) * explained.max(axis=0)).argmax(axis=0)
+        best = (explained >= (best := explained.max(axis=0)) - 1e-9 * np.abs(best)).argmax(axis=0)
         return found[best, np.arange(len(best))]
 
     def fill_in(self, guesses: ndarray, H: ndarray, shared: list[ndarray]) -> None:
@@ -119,18 +166,60 @@ class Parafac2Sweeps:
                 cells[rows] = piece.unscale(solver.complete(guesses, H, shared))
         self.data = replace(data, block=data.block.with_values(cells), observed=None)
 
-    def _alternate(self, grams_of_Z: ndarray, guess: ndarray, H: ndarray, gram: ndarray) -> ndarray:
-        """Solve for P and for C in turn, until each slice has settled."""
-        C, moving = np.tile(guess, (len(grams_of_Z), 1)), np.arange(len(grams_of_Z))
-        precision = np.finfo(self.data.dtype).eps ** 0.6
+    def _alternate(
+        self, grams_of_Z: ndarray, guess: ndarray, H: ndarray, G: ndarray
+    ) -> tuple[ndarray, ndarray]:
+        """Solve for P and C in turn until each slice settles. Also return what C explains."""
+        rank, gram, moving = len(H), G * (H.T @ H), np.arange(len(grams_of_Z))
+        has_short, precision = (
+            _are_short(self._heights, rank).any(),
+            np.finfo(self.data.dtype).eps ** 0.6,
+        )
+        old, explained = np.tile(guess, (len(moving), 1)), np.zeros(len(moving))
+        C = np.zeros((len(moving), rank + has_short * rank**2))
         for _ in range(_MOST_FOLD_IN_STEPS):
-            old, grams = C[moving], grams_of_Z[moving]
-            projected = self._polar(grams, old, H).mT @ grams
-            C[moving] = new = self._solve_weights(projected, H, gram)
-            moving = moving[np.abs(new - old).max(axis=1) > precision * np.abs(new).max(axis=1)]
-            if len(moving) == 0:
+            aligned = self._align(grams_of_Z[moving], self._heights[moving], old, H, G)
+            new = weights = self._solve_weights(aligned.projected, H, gram)
+            explained[moving] = ((weights @ gram) * weights).sum(axis=1)
+            if has_short:
+                new = aligned.with_missing_rows(
+                    weights, mixing := aligned.E @ (H * weights[:, None])
+                )
+                explained[moving[aligned.short]] = aligned.explained_in_short(mixing, G)
+            C[moving], change = new, np.abs(new[:, : old.shape[1]] - old).max(axis=1)
+            moving = moving[change > precision * np.abs(weights).max(axis=1)]
+            if len(old := C[moving]) == 0:
                 break
-        return C
+        return C, explained
+
+    def _align(
+        self, grams_of_Z: ndarray, heights: ndarray, C: ndarray, H: ndarray, G: ndarray
+    ) -> Alignment:
+        """Solve for P. G is the Gram matrix of V."""
+        rank, short = len(H), np.flatnonzero(_are_short(heights, len(H)))
+        real, weights, missing = grams_of_Z[short], C[:, :rank], np.empty((0, rank, rank))
+        if len(short):
+            if C.shape[1] > rank:
+                missing = C[short, rank:].reshape(-1, rank, rank) @ G
+            else:  # At first the missing rows take the directions that the real ones leave.
+                E = self._polar(real, weights[short], H)
+                missing = (np.eye(rank) - E.mT @ real @ E) @ (H * weights[short, None]) @ G
+            grams_of_Z = grams_of_Z.copy()
+            grams_of_Z[short] += missing.mT @ missing
+        E = self._polar(grams_of_Z, weights, H)
+        return Alignment(E, E.mT @ grams_of_Z, short, real, missing)
+
+    def _has_short_slices(self, rank: int) -> bool:
+        """Tell whether any rank has one."""
+        if not hasattr(self, "_any_short"):
+            self._any_short = self.data.partition.comm.any(
+                bool(_are_short(self._heights, rank).any())
+            )
+        return self._any_short
+
+    def _gram_of(self, shared: list[ndarray]) -> ndarray:
+        first, *others = (self.data.gram(factor, mode) for mode, factor in enumerate(shared, 1))
+        return math.prod(others, start=first)
 
     def _solve_weights(self, projected: ndarray, H: ndarray, gram: ndarray) -> ndarray:
         product = np.einsum("kir,ir->kr", projected, H)
@@ -144,18 +233,15 @@ class Parafac2Sweeps:
         return segment_grams(Z.astype(np.float64, copy=False), self.bounds, self.data.n_threads)
 
     def _polar(self, grams_of_Z: ndarray, C: ndarray, H: ndarray) -> ndarray:
-        """Return E such that Z[k] @ E[k] is the orthonormal factor of Z[k] @ diag(C[k]) @ H.T."""
-
-        def solve(part: slice) -> ndarray:
-            mixing = C[part, :, None] * H.T
-            values, vectors = np.linalg.eigh(mixing.mT @ grams_of_Z[part] @ mixing)
-            # The directions that a short or flat slice lacks meet only zeros.
-            present = values > _FLATTEST[self.data.dtype.name] * np.abs(values[:, -1:])
-            scales = np.where(present, values, np.inf) ** -0.5
-            return mixing @ (vectors * scales[:, None]) @ vectors.mT
-
-        n_operations = 50 * grams_of_Z.size * len(H)
-        return np.concatenate(run_on_rows(solve, len(C), n_operations, self.data.n_threads))
+        E, flattest = np.empty(grams_of_Z.shape), _FLATTEST[self.data.dtype.name]
+        C, H = np.ascontiguousarray(C, float), np.ascontiguousarray(H, float)
+        run_on_rows(
+            lambda part: solve_polar(grams_of_Z[part], C[part], H, flattest, E[part]),
+            len(C),
+            20 * E.size * len(H),
+            self.data.n_threads,
+        )
+        return E
 
     def _invert(self, first: ndarray, *grams: ndarray) -> ndarray:
         return invert_gram(math.prod(grams, start=first), self.data.dtype)
@@ -166,21 +252,19 @@ class _SliceSolver(Parafac2Sweeps):
 
     def complete(self, guesses: ndarray, H: ndarray, shared: list[ndarray]) -> ndarray:
         """Return the slice with its missing cells filled in."""
-        grams = (self.data.gram(f, mode) for mode, f in enumerate(shared, 1))
-        self._gram = math.prod(grams, start=H.T @ H)
+        self._G = self._gram_of(shared)
         gaps = Imputation(self)
         values, tol = gaps.guess(), np.finfo(self.data.dtype).eps ** 0.7
         for _ in range(2):  # The weights' signs are chosen again once the gaps are well filled.
             start = [self.solve_slices(guesses, H, shared), H, *shared, values]
-            values = gaps.fill(
-                Loop([start].__getitem__, gaps.sweep, _MOST_FOLD_IN_STEPS, tol).run()[-1]
-            )
+            values = gaps.fill(polish(gaps.sweep, start, _MOST_FOLD_IN_STEPS, tol=tol).state[-1])
         return self.data.block.values
 
     def sweep(self, state: list[ndarray]) -> Iterate:
         C, H, *shared = state
         Z = self.data.mttkrp([np.empty(0), *shared], 0)
-        grams_of_Z = self._grams(Z)
-        E = self._polar(grams_of_Z, C, H)
-        C = self._solve_weights(E.mT @ grams_of_Z, H, self._gram)
-        return Iterate([C, H, *shared], (state, Z @ E[0] @ (H * C)), math.nan)
+        aligned = self._align(self._grams(Z), self._heights, C, H, self._G)
+        C = self._solve_weights(aligned.projected, H, self._G * (H.T @ H))
+        mixing = aligned.E @ (H * C)
+        C = aligned.with_missing_rows(C, mixing) if len(aligned.short) else C
+        return Iterate([C, H, *shared], (state, Z @ mixing[0]), math.nan)

@@ -34,7 +34,7 @@ class Parafac2Model(Model):
         return cp_entries([self.factors[0], rows, *self.factors[2:]], indices)
 
     def fold_in(self, data: Data) -> ndarray:
-        return data.unscale(self._solve(data)[1][0])
+        return data.unscale(self._solve(data)[1][0][:, : len(self.weights)])
 
     def explain(self, data: Data) -> float:
         sweeps, state = self._solve(data)
@@ -76,4 +76,4 @@ class Parafac2Model(Model):
         if data.observed is not None:
             sweeps.fill_in(guesses, H, shared)
         C = sweeps.solve_slices(guesses, H, shared)
-        return sweeps, [C * signs_of_sums(C), H, *shared]
+        return sweeps, [C * signs_of_sums(C[:, : len(H)]), H, *shared]

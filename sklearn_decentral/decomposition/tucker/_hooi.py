@@ -1,7 +1,8 @@
 """Higher-order orthogonal iteration for the Tucker model (De Lathauwer et al., 2000).
 
 With the other factors fixed, the best factor of a mode holds the leading left singular vectors of
-the tensor projected on those factors. A mode that is left whole has the factor None.
+the tensor projected on those factors. A mode that is left whole has the factor None. Where
+that projection would be huge, a power step toward those vectors needs only the core.
 """
 
 import math
@@ -15,7 +16,9 @@ from scipy.linalg import eigh
 from ...compute._factor_products import gram, multiply
 from ...compute._memory import check_memory
 from ...tensor.blocks._dense import multiply_mode
+from ...tensor.blocks._sparse import SparseBlock
 from .._contracts import Iterate
+from ..data._cells import tucker_entries
 from ..data._data import Data
 
 Factors = list[Any]  # Arrays, and None for a whole mode.
@@ -23,6 +26,7 @@ Ranks = Sequence[int | None]
 
 _WELL_CONDITIONED = 1e-4  # A ratio of squared singular values.
 _WORKING_COPIES = 3
+_LARGE = 1 << 24  # Numbers.
 
 
 class OrthogonalIteration:
@@ -31,17 +35,20 @@ class OrthogonalIteration:
     def __init__(self, data: Data) -> None:
         self.data = data
 
-    def sweep(self, state: Factors, ranks: Ranks | None = None) -> Iterate:
-        """Solve for each factor in turn, at its present rank or at ``ranks``."""
+    def sweep(self, state: Factors) -> Iterate:
+        """Solve for each factor in turn."""
         data, factors = self.data, list(state)
         modes = [mode for mode, factor in enumerate(factors) if factor is not None]
         for mode in modes:
-            rank = (ranks and ranks[mode]) or factors[mode].shape[1]
+            rank = factors[mode].shape[1]
+            if self._is_implicit(state):
+                factors[mode] = self._leading_vectors(self.pull(factors, mode), mode, rank)
+                continue
             projected = self.project(
                 [None if m == mode else f for m, f in enumerate(factors)], mode
             )
             factors[mode] = self._leading_vectors(unfold(projected, mode), mode, rank)
-        if modes:
+        if modes and not self._is_implicit(state):
             core = multiply_mode(projected, factors[mode], mode, data.n_threads)
             core = data.partition.sum_over_rows(mode, np.ascontiguousarray(core))
         else:
@@ -58,6 +65,32 @@ class OrthogonalIteration:
         if factors[cut] is not None:
             return partition.comm.sum(projected)
         return np.moveaxis(partition.comm.concatenate(np.moveaxis(projected, cut, 0)), 0, cut)
+
+    def pull(self, factors: Factors, mode: int, core: ndarray | None = None) -> ndarray:
+        """Multiply the tensor, projected on the other factors, by the core: a power step."""
+        data, block, partition = self.data, self.data.block, self.data.partition
+        assert isinstance(block, SparseBlock)
+        if core is None:
+            if not data.gram(factors[mode], mode).any():  # A given start lacks mode 0.
+                drawn = np.random.default_rng(0).normal(
+                    size=(partition.shape[mode], factors[mode].shape[1])
+                )
+                factors = [drawn[partition.rows(mode)].astype(data.dtype), *factors[1:]]
+            core = self.project(factors)
+        if factors[partition.mode] is None:
+            core = core[(slice(None),) * partition.mode + (partition.own,)]
+        indices, out = block.indices(), np.empty(factors[mode].shape, data.dtype)
+        for r in range(out.shape[1]):
+            others, where = ([*a[:mode], *a[mode + 1 :]] for a in (factors, indices))
+            terms = tucker_entries(core.take(r, mode), others, np.array(where)) * block.values
+            out[:, r] = np.bincount(indices[mode], terms, len(out))
+        return partition.sum_over_entries(mode, out)
+
+    def _is_implicit(self, factors: Factors) -> bool:
+        ranks = [f if f is None else f.shape[1] for f in factors]
+        return is_implicit(
+            self.data.partition.shape, ranks, isinstance(self.data.block, SparseBlock)
+        )
 
     def _leading_vectors(self, matrix: ndarray, mode: int, rank: int) -> ndarray:
         data, partition = self.data, self.data.partition
@@ -115,13 +148,23 @@ def truncate(core: ndarray, factors: Factors, ranks: Ranks) -> tuple[ndarray, Fa
     return core, turned
 
 
-def check_size(shape: Sequence[int], ranks: Ranks, sparse: bool) -> None:
-    """Check the largest intermediate: a mode's length times the product of the other ranks."""
+def is_implicit(shape: Sequence[int], ranks: Ranks, sparse: bool) -> bool:
+    """Beside a whole mode, a sparse tensor's projections can be far larger than its core."""
+    return sparse and None in ranks and _largest_projection(shape, ranks) > _LARGE
+
+
+def _largest_projection(shape: Sequence[int], ranks: Ranks) -> int:
+    """That is a mode's length times the product of the other ranks."""
     widths = [int(rank or length) for rank, length in zip(ranks, shape, strict=True)]
-    largest = max(
-        n * max(math.prod(widths) // w, w if r else 1)
-        for n, w, r in zip(shape, widths, ranks, strict=True)
-    )
+    triples = zip(shape, widths, ranks, strict=True)
+    return max(n * max(math.prod(widths) // w, w if r else 1) for n, w, r in triples)
+
+
+def check_size(shape: Sequence[int], ranks: Ranks, sparse: bool) -> None:
+    widths = [int(rank or length) for rank, length in zip(ranks, shape, strict=True)]
+    largest = _largest_projection(shape, ranks)
+    if is_implicit(shape, ranks, sparse):
+        largest = math.prod(widths) + sum(n * r for n, r in zip(shape, ranks, strict=True) if r)
     check_memory(
         8 * largest * (_WORKING_COPIES if sparse else 1),
         f"A Tucker model of shape {tuple(shape)} with a core of shape {tuple(widths)}",

@@ -37,7 +37,7 @@ class NonnegativeTucker(OrthogonalIteration):
         core = self._solve_core(self.project(factors), self._grams(factors))
         return [*factors, np.maximum(core, 0) if self._constrains_core(factors) else core]
 
-    def sweep(self, state: Factors, ranks: None = None) -> Iterate:  # type: ignore[override]
+    def sweep(self, state: Factors) -> Iterate:
         data, (*factors, core) = self.data, state
         for mode in self.nonnegative:
             factors[mode] = None if factors[mode] is None else np.maximum(factors[mode], 0)
@@ -46,9 +46,12 @@ class NonnegativeTucker(OrthogonalIteration):
             core = np.maximum(core, 0)
         projected = None
         for mode in [mode for mode, factor in enumerate(factors) if factor is not None]:
-            factor, factors[mode], grams[mode] = factors[mode], None, None
-            projected, slices = self.project(factors, mode), unfold(core, mode)
-            product = unfold(projected, mode) @ slices.T.astype(data.dtype)
+            factor, grams[mode], slices = factors[mode], None, unfold(core, mode)
+            if self._is_implicit(factors):
+                product = self.pull(factors, mode, core)
+            else:
+                projected = self.project([*factors[:mode], None, *factors[mode + 1 :]], mode)
+                product = unfold(projected, mode) @ slices.T.astype(data.dtype)
             gram = unfold(expand(core, grams), mode) @ slices.T
             factor = improve_rows(factor, product, gram, mode in self.nonnegative, data.n_threads)
             # Unit columns keep the core's problem well scaled.

@@ -33,8 +33,8 @@ def hosvd_start(
     solver: OrthogonalIteration, ranks: Ranks, generator: np.random.Generator
 ) -> Factors:
     """Sketch the tensor at larger ranks, and truncate the sketch's core."""
-    sketch = _sketch(solver, with_spares(solver.data.partition.shape, ranks), generator)
-    return truncate(sketch.derived, sketch.state, ranks)[1]
+    rough = sketch(solver, with_spares(solver.data.partition.shape, ranks), generator)
+    return truncate(rough.derived, rough.state, ranks)[1]
 
 
 def with_spares(shape: tuple[int, ...], ranks: Ranks) -> Ranks:
@@ -52,13 +52,13 @@ def start_for_error(
         ranks = [None if w else min(n, limit) for n, w in zip(shape, whole, strict=True)]
         with data.partition.comm.together():
             check_size(shape, ranks, not isinstance(data.block, DenseBlock))
-        sketch = _sketch(solver, ranks, generator)
-        error = true_error(solver, sketch.derived, sketch.state, sketch.error)
+        rough = sketch(solver, ranks, generator)
+        error = true_error(solver, rough.derived, rough.state, rough.error)
         # A mode needs no more directions than the others have between them.
         if error <= max_error or limit >= min(max(shape), np.prod(sorted(shape)[:-1], dtype=float)):
             break
         limit *= 2
-    core, factors = truncate(sketch.derived, sketch.state, ranks)
+    core, factors = truncate(rough.derived, rough.state, ranks)
     energy = np.square(core, dtype=np.float64)
     spare = (max_error**2 - error**2) * data.sum_of_squares
     while modes := [m for m, n in enumerate(energy.shape) if n > 1 and not whole[m]]:
@@ -70,7 +70,7 @@ def start_for_error(
     return [f if f is None else f[:, :rank].copy() for f, rank in zip(factors, kept, strict=True)]
 
 
-def _sketch(solver: OrthogonalIteration, ranks: Ranks, generator: np.random.Generator) -> Iterate:
+def sketch(solver: OrthogonalIteration, ranks: Ranks, generator: np.random.Generator) -> Iterate:
     """Find each mode's range from a random projection of the others, and refine it once."""
     return solver.sweep(solver.sweep(random_start(solver, ranks, generator)).state)
 
