@@ -4,12 +4,13 @@ import numpy as np
 from numpy import ndarray
 
 from ._linalg import invert_gram
-from ._simd import Lanes, broadcast, kernel, load, make_lanes, store
-from ._simd_layout import as_panels, empty_panel, enclosing_panel, plan_panels
+from ._simd import HAS_AVX512, Lanes, broadcast, kernel, load, make_lanes, store
+from ._simd_layout import empty_panel, enclosing_panel, pad, padded_width
 from ._threads import run_each, split_evenly, worthwhile_threads
 
 _SMALL_PRODUCT = 100_000  # Fewer multiply-adds cost less than laying out a panel.
-_GRAM_BLOCK = 128
+_GRAM_BLOCK, _BLOCK = 128, 512
+_REGISTER_BYTES = 1536 if HAS_AVX512 else 384  # Three quarters of them, for sums.
 _ILL_CONDITIONED = 3e3
 
 
@@ -18,18 +19,20 @@ def multiply(tall: ndarray, small: ndarray, n_threads: int, *, overwrite: bool =
     small, n_columns = small.astype(tall.dtype, copy=False), small.shape[1]
     if tall.size * n_columns < _SMALL_PRODUCT:
         return tall @ small
-    parts = _split(tall, n_threads)
-    if not _fits_one_panel(small):
-        out = np.empty((len(tall), n_columns), tall.dtype)
-        run_each(lambda rows: np.matmul(tall[rows], small, out=out[rows]), parts)
-        return out
-    (panel,) = as_panels(small)
-    lanes, own = (
-        make_lanes(panel.shape[1]),
-        enclosing_panel(tall, panel.shape[1]) if overwrite else None,
-    )
-    out = empty_panel(len(tall), panel.shape[1], tall.dtype) if own is None else own
-    run_each(lambda rows: multiply_into(tall[rows], panel, out[rows], lanes), parts)
+    padded = pad(small)
+    width, is_thin = padded.shape[1], _is_thin(small)
+    own = enclosing_panel(tall, width) if overwrite else None
+    out = empty_panel(len(tall), width, tall.dtype) if own is None else own
+
+    def work(rows: slice) -> None:
+        if is_thin:
+            return multiply_into(tall[rows], padded, out[rows], make_lanes(width))
+        step = len(tall) if own is None else _BLOCK  # A block is overwritten while in the cache.
+        for start in range(rows.start, rows.stop, step):
+            block = slice(start, min(start + step, rows.stop))
+            np.matmul(tall[block], padded, out=out[block])
+
+    run_each(work, _split(tall, n_threads))
     return out[:, :n_columns]
 
 
@@ -48,10 +51,10 @@ def gram(tall: ndarray, n_threads: int) -> ndarray:
         tall = tall.astype(np.float64, copy=False)
         return tall.T @ tall
     parts, n_columns = _split(tall, n_threads), tall.shape[1]
-    if not _fits_one_panel(tall):
+    if not _is_thin(tall):
         first, *others = run_each(lambda rows: tall[rows].T @ tall[rows], parts)
         return sum(others, first.astype(np.float64, copy=False))
-    (panel,) = as_panels(tall)
+    panel = pad(tall)
 
     def work(rows: slice) -> ndarray:
         width = panel.shape[1]
@@ -67,11 +70,11 @@ def segment_grams(tall: ndarray, bounds: ndarray, n_threads: int) -> ndarray:
     """Return the Gram matrix, in float64, of each run of rows ``bounds[k]:bounds[k + 1]``."""
     n_columns = tall.shape[1]
     out = np.zeros((len(bounds) - 1, n_columns, n_columns))
-    if not _fits_one_panel(tall):
+    if not _is_thin(tall):
         for k, segment in enumerate(np.split(tall, bounds[1:-1])[: len(out)]):
             out[k] = gram(segment, n_threads)
         return out
-    (panel,) = as_panels(tall)
+    panel = pad(tall)
     width = panel.shape[1]
 
     def work(part: slice) -> None:
@@ -85,30 +88,42 @@ def segment_grams(tall: ndarray, bounds: ndarray, n_threads: int) -> ndarray:
 def multiply_segments(tall: ndarray, bounds: ndarray, smalls: ndarray, n_threads: int) -> ndarray:
     """Multiply each run of rows ``bounds[k]:bounds[k + 1]`` by the square matrix ``smalls[k]``."""
     n_columns, smalls = tall.shape[1], smalls.astype(tall.dtype, copy=False)
-    if not _fits_one_panel(tall):
+    if not _is_thin(tall):
         segments = np.split(tall, bounds[1:-1])
         return np.concatenate([tall[:0], *map(np.matmul, segments, smalls)])
-    (panel,) = as_panels(smalls.reshape(-1, n_columns))
+    panel = pad(smalls.reshape(-1, n_columns))
     out, lanes = empty_panel(len(tall), panel.shape[1], tall.dtype), make_lanes(panel.shape[1])
     parts = split_evenly(len(smalls), len(_split(tall, n_threads)))
     run_each(lambda k: _multiply_segments(tall, bounds, k.start, k.stop, panel, out, lanes), parts)
     return out[:, :n_columns]
 
 
+def scale_columns(tall: ndarray, scales: ndarray) -> ndarray:
+    """Return ``tall * scales``, padded for the kernels if it is large."""
+    if tall.size * tall.shape[1] < _SMALL_PRODUCT:
+        return tall * scales.astype(tall.dtype)
+    padded = pad(tall)
+    out = np.multiply(
+        padded, pad(scales[None].astype(tall.dtype)), out=empty_panel(*padded.shape, tall.dtype)
+    )
+    return out[:, : tall.shape[1]]
+
+
 def step_beyond(old: ndarray, new: ndarray, step: float) -> ndarray:
     """Return ``new + step * (new - old)``."""
     if new is None:  # A mode that Tucker leaves whole.
         return new
-    if new.ndim != 2 or new.size * new.shape[1] < _SMALL_PRODUCT or not _fits_one_panel(new):
+    if new.ndim != 2 or new.size * new.shape[1] < _SMALL_PRODUCT or old.shape != new.shape:
         return new + step * (new - old)
-    (old_panel,), (new_panel,) = as_panels(old), as_panels(new)
+    old_panel, new_panel = pad(old), pad(new)
     out = empty_panel(len(new), new_panel.shape[1], new.dtype)
     _step_beyond(old_panel.ravel(), new_panel.ravel(), new.dtype.type(step), out.ravel())
     return out[:, : new.shape[1]]
 
 
-def _fits_one_panel(matrix: ndarray) -> bool:
-    return plan_panels(matrix.shape[1], matrix.itemsize)[0] == 1
+def _is_thin(matrix: ndarray) -> bool:
+    """Tell whether two rows of sums fit in the registers."""
+    return 2 * padded_width(matrix.shape[1], matrix.itemsize) * matrix.itemsize <= _REGISTER_BYTES
 
 
 def _split(tall: ndarray, n_threads: int) -> list[slice]:
@@ -119,6 +134,8 @@ def _split(tall: ndarray, n_threads: int) -> list[slice]:
 def multiply_into(left: ndarray, right: ndarray, out: ndarray, lanes: Lanes) -> None:
     """Overwrite ``out`` with ``left @ right``, four rows at a time to hide the sums' latency."""
     last = len(left) - 1
+    if 4 * len(lanes) * out.itemsize > _REGISTER_BYTES:
+        return _multiply_by_twos(left, right, out, lanes)
     for i in range(0, len(left), 4):
         # Unsigned, which spares Numba's test for negative indices.
         i0, i1 = np.uint64(i), np.uint64(min(i + 1, last))
@@ -134,6 +151,19 @@ def multiply_into(left: ndarray, right: ndarray, out: ndarray, lanes: Lanes) -> 
         store(out, i1, sum1)
         store(out, i2, sum2)
         store(out, i3, sum3)
+
+
+@kernel
+def _multiply_by_twos(left: ndarray, right: ndarray, out: ndarray, lanes: Lanes) -> None:
+    for i in range(0, len(left), 2):
+        i0, i1 = np.uint64(i), np.uint64(min(i + 1, len(left) - 1))
+        sum0 = sum1 = broadcast(0, out, lanes)
+        for k in range(left.shape[1]):
+            row = load(right, k, lanes)
+            sum0 += row * left[i0, k]
+            sum1 += row * left[i1, k]
+        store(out, i0, sum0)
+        store(out, i1, sum1)
 
 
 @kernel

@@ -78,10 +78,13 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
-    """Point at row ``args[1]`` of the C-contiguous matrix ``args[0]``."""
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    """Point at row ``args[1]`` of the matrix ``args[0]``, whose rows are contiguous."""
+    matrix = context.make_array(signature.args[0])(context, builder, args[0])
     row = context.cast(builder, args[1], signature.args[1], types.intp)
-    first = builder.gep(data, [builder.mul(row, cgutils.intp_t(vector.width))])
+    stride = cgutils.intp_t(vector.width * vector.dtype.bitwidth // 8)
+    if signature.args[0].layout != "C":  # It is some columns of a wider one.
+        stride = builder.extract_value(matrix.strides, 0)
+    first = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [builder.mul(row, stride)])
     return builder.bitcast(first, context.get_value_type(vector).as_pointer())
 
 
@@ -100,7 +103,7 @@ def _as_vector(context: Any, builder: Any, value: Any, source: Any, vector: Vect
 
 @intrinsic
 def load(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
-    """Read a row of a C-contiguous matrix that has ``len(lanes)`` columns."""
+    """Read a row of a matrix that has ``len(lanes)`` columns."""
     vector = Vector(matrix.dtype, len(lanes))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -112,7 +115,7 @@ def load(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
-    """Overwrite a row of a C-contiguous matrix that is as wide as the vector."""
+    """Overwrite a row of a matrix that is as wide as the vector."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature, args, vector)

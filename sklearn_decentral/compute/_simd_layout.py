@@ -5,19 +5,22 @@ from functools import cache
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ._simd import HAS_AVX512
+
 _CACHE_LINE = 64
 _SMALL = 512  # With fewer elements, aligning them takes longer than it saves.
 
-# Each width is one compiled variant. Wider matrices are cut into several panels.
-_PANEL_BYTES = (32, 64, 128, 192, 256, 384, 512)
+# Each width is one compiled variant. Wider matrices are taken a panel of columns at a time.
+_PANEL_BYTES = (32, 64, 128, 192, 256, 384, 512)[: 7 if HAS_AVX512 else 5]
+WIDEST = _PANEL_BYTES[-1]
 
 
 @cache
-def plan_panels(n_columns: int, itemsize: int) -> tuple[int, int]:
-    """Return how many panels hold ``n_columns``, and how wide each is."""
-    n_panels = -(-n_columns * itemsize // _PANEL_BYTES[-1])
-    panel_bytes = next(size for size in _PANEL_BYTES if size * n_panels >= n_columns * itemsize)
-    return n_panels, panel_bytes // itemsize
+def padded_width(n_columns: int, itemsize: int) -> int:
+    """Return the width of some full panels and a last one, which hold ``n_columns``."""
+    n_full = max(n_columns * itemsize - 1, 0) // WIDEST
+    rest = max(n_columns * itemsize - n_full * WIDEST, _CACHE_LINE * bool(n_full))
+    return (n_full * WIDEST + next(size for size in _PANEL_BYTES if size >= rest)) // itemsize
 
 
 def empty_panel(n_rows: int, width: int, dtype: DTypeLike) -> np.ndarray:
@@ -28,22 +31,23 @@ def empty_panel(n_rows: int, width: int, dtype: DTypeLike) -> np.ndarray:
     return np.ndarray((n_rows, width), dtype, raw, -raw.ctypes.data % _CACHE_LINE)
 
 
-def as_panels(matrix: np.ndarray) -> list[np.ndarray]:
-    """Cut a matrix into panels padded with zeros. The left columns of a panel are not copied."""
+def pad(matrix: np.ndarray) -> np.ndarray:
+    """Append columns of zeros up to a width with kernels. What has them already is not copied."""
     n_rows, n_columns = matrix.shape
-    n_panels, width = plan_panels(n_columns, matrix.itemsize)
-    if n_panels == 1 and n_rows * width < _SMALL:
-        small = np.zeros((n_rows, width), matrix.dtype)
-        small[:, :n_columns] = matrix
-        return [small]
-    if n_panels == 1 and (panel := enclosing_panel(matrix, width)) is not None:
-        return [panel]
-    panels = [empty_panel(n_rows, width, matrix.dtype) for _ in range(n_panels)]
-    panels[-1].fill(0)
-    for number, panel in enumerate(panels):
-        columns = matrix[:, number * width : (number + 1) * width]
-        panel[:, : columns.shape[1]] = columns
-    return panels
+    width = padded_width(n_columns, matrix.itemsize)
+    if n_rows * width >= _SMALL and (padded := enclosing_panel(matrix, width)) is not None:
+        return padded
+    padded = empty_panel(n_rows, width, matrix.dtype)
+    padded[:, :n_columns], padded[:, n_columns:] = matrix, 0
+    return padded
+
+
+def as_panels(padded: np.ndarray, n_bytes: int = WIDEST) -> list[np.ndarray]:
+    """View a padded matrix as panels, which are ``n_bytes`` wide if one cannot hold it."""
+    if padded.shape[1] * padded.itemsize <= WIDEST:
+        return [padded]
+    width = n_bytes // padded.itemsize
+    return [padded[:, first : first + width] for first in range(0, padded.shape[1], width)]
 
 
 def enclosing_panel(matrix: np.ndarray, width: int) -> np.ndarray | None:

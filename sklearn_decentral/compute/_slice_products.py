@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from ._factor_products import multiply_into
 from ._simd import HAS_AVX512, Lanes, kernel, make_lanes, read_only
-from ._simd_layout import as_panels, empty_panel
+from ._simd_layout import empty_panel, pad
 from ._threads import run_each, split_evenly, worthwhile_threads
 
 _TILE = 256
@@ -21,7 +21,7 @@ def multiply_slices(thin: ndarray, cube: ndarray, out: ndarray, n_threads: int) 
     """Compute ``out[i] = thin.T @ cube[i]``, with threads over the slices or over their columns."""
     n_slices, length, width = cube.shape
     suits = cube.size >= _LARGE and 1 < thin.shape[1] <= _THIN and min(length, width) >= _WIDE
-    panel = as_panels(thin)[0] if HAS_AVX512 and suits and thin.dtype == cube.dtype else None
+    panel = pad(thin) if HAS_AVX512 and suits and thin.dtype == cube.dtype else None
 
     def work(part: slice) -> None:
         where = np.s_[part] if n_slices > 1 else np.s_[..., part]

@@ -40,7 +40,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
 
     n_components: Any = 2
     _: KW_ONLY
-    tol: float = 1e-5
+    tol: float = 1e-4
 
     # A model that declares one of these as a parameter gets it checked and used.
     if TYPE_CHECKING:

@@ -60,7 +60,7 @@ class SweepSolver(Protocol):
         """
         return None
 
-    def mend(self, iterate: Iterate) -> State | None:
+    def mend(self, iterate: Iterate, has_ended: bool) -> State | None:
         """For such a fit, return a state to take at any price, if the model is of no use."""
         return None
 

@@ -9,7 +9,8 @@ from ._contracts import Iterate, State
 _FIRST_STEP, _LONGEST_STEP = 0.5, 1.0
 _GROWTH, _SHRINKAGE = 1.1, 0.7
 N_SPARE_STARTS = 3
-_SLOW, _VERY_SLOW = (16, 200), 200  # The sweeps after which a fit tries to leap, and is mended.
+_SLOW = 16, 200  # The sweeps after which a fit tries to leap.
+_WINDOW, _CREEPING = 10, 0.01  # A fit that gains less than this share in so many sweeps is checked.
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Loop:
     n_fixed: int = 0  # As in SweepSolver, like the next three.
     is_wild: Callable[[Iterate], bool] | None = None
     leap: Callable[[Iterate], State | None] | None = None
-    mend: Callable[[Iterate], State | None] | None = None
+    mend: Callable[[Iterate, bool], State | None] | None = None
 
     number: int = 0  # Of the current start.
     current: Run | None = None
@@ -106,8 +107,11 @@ class Loop:
         if self.leap and (run.converged or number in _SLOW) and (origin := self.leap(run.last)):
             new = self.sweep(origin)
             origin = origin if new.improves_on(run.last, 10 * self.tol) else None
-        is_due = run.converged or number in (_VERY_SLOW, self.max_iter)
-        if self.mend and is_due and not origin and (origin := self.mend(run.last)):
+        is_due = number % _WINDOW == 0 and number > _SLOW[0]
+        is_due = run.converged or (
+            is_due and run.last.error > (1 - _CREEPING) * run.errors[1 - _WINDOW]
+        )
+        if self.mend and is_due and not origin and (origin := self.mend(run.last, run.converged)):
             new = self.sweep(origin)
         if origin:
             run.origin, run.last, run.behind, run.converged = origin, new, None, False

@@ -14,11 +14,9 @@ from .data._data import Data
 from .tucker._hooi import OrthogonalIteration
 from .tucker._start import hosvd_start
 
-_CLOSE_FIT = (
-    0.5  # A larger relative error is too much noise for a component to hide beneath others.
-)
-_EXACT_FIT = 2e-6
-_SMALL = 1 << 22  # Numbers.
+# Relative errors. Above the last there is too much noise for a component to hide beneath others.
+_EXACT_FIT, _CLOSE_FIT, _FAIR_FIT = 2e-6, 0.05, 0.5
+_SMALL, _LARGE = 1 << 17, 1 << 22  # Numbers in a projection. Only a close fit is worth a large one.
 
 
 def compress(data: Data, rank: int, error: float, generator: np.random.Generator) -> Iterate | None:
@@ -26,7 +24,9 @@ def compress(data: Data, rank: int, error: float, generator: np.random.Generator
     shape = data.partition.shape
     ranks = [min(n, rank) for n in shape]
     largest = max(n * math.prod(ranks) // r for n, r in zip(shape, ranks, strict=True))
-    if rank == 1 or not _EXACT_FIT < error < _CLOSE_FIT or largest > _SMALL:
+    if rank == 1 or not _EXACT_FIT < error < _FAIR_FIT:
+        return None
+    if largest > max(_LARGE if error < _CLOSE_FIT else _SMALL, data.n_observed / 8):
         return None
     method = OrthogonalIteration(data)
     return method.sweep(hosvd_start(method, ranks, generator))

@@ -3,7 +3,7 @@ import pytest
 
 from sklearn_decentral.compute import _factor_products as _tall
 from sklearn_decentral.compute._linalg import invert_gram
-from sklearn_decentral.compute._simd_layout import as_panels, empty_panel, plan_panels
+from sklearn_decentral.compute._simd_layout import as_panels, empty_panel, pad
 from sklearn_decentral.compute._slice_products import multiply_slices
 
 from ..tensors import random_dense
@@ -36,17 +36,19 @@ def test_wide_products_match_numpy():
 def test_only_the_left_columns_of_a_panel_are_shared():
     panel = empty_panel(400, 4, float)
     panel[:] = random_dense((400, 4))
-    assert np.shares_memory(as_panels(panel[:, :3])[0], panel)
+    assert np.shares_memory(pad(panel[:, :3]), panel)
     for view in (panel[:, 1:], panel[1:, :3], panel[:200], panel[::2]):
-        (copy,) = as_panels(view)
+        copy = pad(view)
         assert not np.shares_memory(copy, panel)
         np.testing.assert_array_equal(copy[:, : view.shape[1]], view)
 
 
-def test_all_ranks_share_seven_kernel_widths():
-    plans = {rank: plan_panels(rank, 8) for rank in range(1, 300)}
-    assert all(n_panels * width >= rank for rank, (n_panels, width) in plans.items())
-    assert len({width for _, width in plans.values()}) == 7
+def test_all_ranks_share_a_few_kernel_widths():
+    plans = {
+        rank: [p.shape[1] for p in as_panels(pad(np.ones((2, rank))))] for rank in range(1, 300)
+    }
+    assert all(rank <= sum(widths) < rank + 16 for rank, widths in plans.items())
+    assert len(set().union(*plans.values())) <= 7
 
 
 def test_invert_gram_handles_scale_and_dependent_columns():

@@ -10,6 +10,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy import ndarray
 
+from ...compute._factor_products import scale_columns
 from ...tensor.blocks._dense import DenseBlock
 from .._contracts import Iterate
 from .._imputation import filled_with_means
@@ -150,7 +151,10 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
         scales = np.where(target > 1e-12 * target.max(), target, 0) / np.where(
             target > 0, lengths, 1
         )
-        return [f * s.astype(f.dtype) for f, s in zip(factors, scales, strict=True)]
+        balanced = list(map(scale_columns, factors, scales))
+        for mode, (factor, own) in enumerate(zip(balanced, scales, strict=True)):
+            self._known_grams[mode] = factor, self._gram(mode, factors[mode]) * np.outer(own, own)
+        return balanced
 
 
 def is_wild(data: Data, factors: list[ndarray]) -> bool:

@@ -1,58 +1,61 @@
 """Components that cancel each other and grow without bound, and the least ridge that ends it."""
 
 import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from ...compute._linalg import to_cosines
 from .._kruskal import squared_distance
-from .._loop import polish
 from ..data._data import Data
-from ._constrained import ConstrainedLeastSquares
 
-_CANCELLING, _BEYOND_DOUBT = 0.85, 0.97
-_GROWTH, _MOST_RUNGS, _SWEEPS_A_RUNG = 2.5, 30, 50
-
-
-def measure_cancelling(data: Data, factors: list[ndarray]) -> tuple[float, ndarray]:
-    """Return the lowest congruence, negated, or its like for many components; and the weights."""
-    products = math.prod(data.gram(factor, mode) for mode, factor in enumerate(factors))
-    lowest, kept = to_cosines(products)[1].min(), products.sum() / (products.trace() or 1)
-    return data.partition.comm.follow_first(
-        max(-lowest, 1 - kept) * products.any()
-    ), products.diagonal() ** 0.5
+_CANCELLING, _AIM, _APART, _BEYOND_DOUBT = 0.85, 0.8, 0.5, 0.97  # Congruences, negated.
+_FIRST_RIDGE, _MOST_GROWTH = 1e-5, 4
 
 
-def find_ridge(
-    data: Data,
-    factors: list[ndarray],
-    alpha: float,
-    with_ridge: Callable[[float], ConstrainedLeastSquares],
-) -> tuple[float, list[ndarray]] | None:
-    """Raise ``alpha`` until nothing cancels. Return it with the factors, or None for no change.
+class Ridge(NamedTuple):
+    """What a fit knows of its ridge."""
+
+    alpha: float = 0.0
+    first_error: float = 0.0  # Squared, before there was a ridge.
+    diverged: bool = False  # If so, the ridge may cost any error.
+    n_lifted: int = 0  # 1 once it was lowered to see if less will do, and more if it did harm.
+
+
+def adjust_ridge(data: Data, factors: list[ndarray], ridge: Ridge, has_ended: bool) -> Ridge | None:
+    """Return the next ridge to try, or None to keep this one.
 
     Components that merely resemble each other's negative are needed, so parting them costs much.
     """
-    (cancelling, weights), order = measure_cancelling(data, factors), len(factors)
-    if cancelling < _CANCELLING or order == 2:  # A matrix's components can be turned at will.
+    if (order := len(factors)) == 2 or ridge.n_lifted > 2:  # A matrix's can be turned at will.
         return None
-    error, rounding = (
-        squared_distance(data, factors),
-        np.finfo(data.dtype).eps ** 0.7 * data.sum_of_squares,
-    )
-    diverges = cancelling > _BEYOND_DOUBT and error > 10 * rounding
-    allowed = math.inf if diverges else 1.1 * error + 1e-6 * data.sum_of_squares
-    least = 1e-3 * max(error, rounding) / np.sum(weights ** (2 / order))
-    alpha = max(
-        alpha, data.partition.comm.follow_first(least * 2.0 ** (data.exponent * (2 - 2 / order)))
-    )
-    for _ in range(_MOST_RUNGS):
-        method = with_ridge(alpha := alpha * _GROWTH)
-        factors = polish(method.sweep, method.balance(factors), _SWEEPS_A_RUNG, tol=1e-5).state
-        if squared_distance(data, factors) > allowed:
-            return None
-        if measure_cancelling(data, factors)[0] < _CANCELLING:
-            return alpha, factors
-    return None
+    cancelling, size = _measure(data, factors)
+    # The gap to a congruence of -1 grows about as the ridge's power 3/4.
+    growth = ((1 - _AIM) / max(1 - cancelling, 1e-9)) ** (4 / 3)
+    if ridge.alpha and has_ended and not ridge.n_lifted:
+        if cancelling < _APART:  # It may have been a passing swamp.
+            return Ridge(n_lifted=1)
+        if growth < 1 / 2 and squared_distance(data, factors) > ridge.first_error:
+            return ridge._replace(alpha=ridge.alpha * growth, n_lifted=1)
+    if cancelling < (_BEYOND_DOUBT if ridge.n_lifted > 1 and not ridge.alpha else _CANCELLING):
+        return None
+    error, total = squared_distance(data, factors), data.sum_of_squares
+    if ridge.alpha:
+        if not ridge.diverged and error > 1.1 * ridge.first_error + 1e-6 * total:
+            return Ridge(n_lifted=max(ridge.n_lifted + 1, 2))
+        return ridge._replace(alpha=ridge.alpha * min(max(growth, 2), _MOST_GROWTH))
+    diverges = cancelling > _BEYOND_DOUBT and error > 10 * np.finfo(data.dtype).eps ** 0.7 * total
+    share = min(_FIRST_RIDGE, math.sqrt(error / total + 1e-14) / 100)
+    first = share * math.ldexp(size, data.exponent) ** (2 - 2 / order)
+    return Ridge(first, error, diverges, ridge.n_lifted)
+
+
+def _measure(data: Data, factors: list[ndarray]) -> ndarray:
+    """Return the lowest congruence, negated, or its like for many; and that pair's norm."""
+    products = math.prod(data.gram(factor, mode) for mode, factor in enumerate(factors))
+    cosines = to_cosines(products)[1]
+    pair = list(divmod(cosines.argmin(), len(cosines)))
+    of_all = 1 - products.sum() / products.trace() if products.any() else 0
+    size = max(products[np.ix_(pair, pair)].sum(), 1e-12 * data.sum_of_squares) ** 0.5
+    return data.partition.comm.follow_first(np.array([max(-cosines.min(), of_all), size]))

@@ -183,12 +183,8 @@ class CPDecomposition(TensorDecomposition):
         if not super()._is_warm():
             return False
         # Under a ridge a component that has gone cannot grow back, so such a fit starts afresh.
-        weights = self.weights_
-        return bool(
-            weights[-1] > 1e-9 * weights[0]
-            if self.alpha_ or self._given_alpha()
-            else weights[0] > 0
-        )
+        weights, has_ridge = self.weights_, self.alpha_ or self.biases_ or self._given_alpha()
+        return bool(weights[-1] > 1e-9 * weights[0] if has_ridge else weights[0] > 0)
 
     def _check_size(self, held: HeldTensor, n_ranks: int) -> None:
         shape, rank = held.shape, self.n_components

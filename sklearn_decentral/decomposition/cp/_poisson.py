@@ -22,6 +22,7 @@ from ._als import AlternatingLeastSquares
 
 _LEAST_SHARE = {"float64": 1e-14, "float32": 1e-9}  # Of a column's sum. From 0, nothing could grow.
 _SPREAD = 0.3  # The share of a rough start's column that is spread over all rows.
+_COARSENESS = 0.1  # A plain sweep gains far less than one of least squares.
 _MOST_NEWTON_STEPS = 100
 
 
@@ -80,7 +81,10 @@ class PoissonSolver:
         loss = data.partition.comm.sum(np.array(expected - likelihood))
         error = math.sqrt(max(loss + self._saturated, 0) / self._unit) if self._total else 0.0
         return Iterate(
-            [np.log(f) for f in factors], factors, data.partition.comm.follow_first(error)
+            [np.log(f) for f in factors],
+            factors,
+            data.partition.comm.follow_first(error),
+            _COARSENESS,
         )
 
     def factors(self, iterate: Iterate) -> list[ndarray]:

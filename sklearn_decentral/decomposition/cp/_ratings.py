@@ -23,7 +23,7 @@ _COARSE = 101  # Values on a scale with so few steps are rounded, and thus never
 _NOISE_FREE, _PROBING_SWEEPS = 0.02, 100  # A share of the values' variance.
 _FIRST_RANK, _UNTUNED_SWEEPS, _SWEEPS_A_RANK = 8, 2, 8
 _FIRST_SHARE = 0.05  # Of the variance, for a new component.
-_COARSENESS = 100  # Predictions settle long before the last priors do.
+_COARSENESS = 10  # Predictions settle long before the last priors do.
 
 
 class VariationalBayes:
@@ -256,7 +256,6 @@ class RatingsSolver(SweepSolver):
         return (
             describe_model(data, data.partition.scatter(factors), data.sum_squares(iterate.derived))
             | {
-                "alpha_": 0.0,
                 "_unobserved": {},  # The prior speaks for them.
                 "offset_": math.ldexp(priors[-1, 0], data.exponent),
                 "biases_": [data.unscale(mean[:, -1]) for mean in means],

@@ -15,7 +15,7 @@ from ._leap import solve_core
 from ._poisson import PoissonSolver
 from ._start import orthogonal_start, random_start
 
-_SPARES, _POWER_STEPS, _SWEEPS, _TOL = 3, 2, 60, 1e-5
+_SPARES, _POWER_STEPS, _SWEEPS, _TOL = 3, 2, 60, 1e-4
 
 
 def regroup(

@@ -12,7 +12,7 @@ from .._loop import polish
 from ..data._data import Data
 from ._als import AlternatingLeastSquares
 from ._constrained import ConstrainedLeastSquares, is_wild
-from ._degeneracy import find_ridge
+from ._degeneracy import Ridge, adjust_ridge
 from ._leap import solve_core
 from ._poisson import PoissonSolver
 from ._regroup import regroup
@@ -30,7 +30,7 @@ def choose_method(data: Data, loss: str, alpha: float) -> AlternatingLeastSquare
 
 @dataclass
 class CPSolver(SweepSolver):
-    """Once the fit has chosen a ridge, the state begins with an array that holds its ``alpha``."""
+    """Once the fit has chosen a ridge, the state begins with an array that holds that ``Ridge``."""
 
     data: Data
     rank: int
@@ -60,25 +60,25 @@ class CPSolver(SweepSolver):
     def sweep(self, state: State) -> Iterate:
         if state[0].ndim == 2:
             return self._method.sweep(state)
-        iterate = self._with_ridge(state[0].item()).sweep(state[1:])
+        iterate = self._with_ridge(Ridge(*state[0]).alpha).sweep(state[1:])
         return replace(iterate, state=[state[0], *iterate.state])
 
     def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
-        method, (alpha, factors) = self._method, self._read(iterate)
+        method, factors = self._method, self._read(iterate)[1]
         if isinstance(method, PoissonSolver):
             return regroup(method, iterate, generator)
-        if alpha and not self.alpha:
+        if iterate.state[0].ndim == 1:
             return None
         if (shared := solve_core(self.data, factors, iterate.error, generator)) is None:
             return None
         return polish(method.sweep, method.complete(shared, settle=False), 20, iterate.error).state
 
-    def mend(self, iterate: Iterate) -> State | None:
+    def mend(self, iterate: Iterate, has_ended: bool) -> State | None:
         if self.alpha is not None or self.loss == "poisson":
             return None
-        alpha, factors = self._read(iterate)
-        found = find_ridge(self.data, factors, alpha, self._with_ridge)
-        return found and [np.array([found[0]]), *found[1]]
+        old = Ridge(*iterate.state[0]) if iterate.state[0].ndim == 1 else Ridge()
+        new = adjust_ridge(self.data, factors := self._read(iterate)[1], old, has_ended)
+        return new and [np.array(new), *self._with_ridge(new.alpha).balance(factors)]
 
     def is_wild(self, iterate: Iterate) -> bool:
         is_least_squares = isinstance(self._method, ConstrainedLeastSquares)
@@ -86,30 +86,24 @@ class CPSolver(SweepSolver):
 
     def describe(self, iterate: Iterate) -> Attributes:
         """In float64 the last sweep's error is an estimate of the returned model's."""
-        data, (alpha, held) = self.data, self._read(iterate)
+        data, (alpha, held), squared = self.data, self._read(iterate), iterate.error**2
         is_known = self.loss == "squared_error" and not alpha and data.dtype == np.float64
-        is_known = is_known and iterate.error**2 > CANCELLATION
-        model = describe_model(
-            data, held, iterate.error**2 * data.sum_of_squares if is_known else None
-        )
-        return model | {"alpha_": alpha, "offset_": 0.0, "biases_": None}
+        known = squared * data.sum_of_squares if is_known and squared > CANCELLATION else None
+        return describe_model(data, held, known) | {"alpha_": alpha}
 
     def _read(self, iterate: Iterate) -> tuple[float, State]:
         """Return the ridge and all factors."""
         if iterate.state[0].ndim == 1:
-            return iterate.state[0].item(), iterate.state[1:]
+            return float(Ridge(*iterate.state[0]).alpha), iterate.state[1:]
         return float(self.alpha or 0), self._method.factors(iterate)
 
 
-def describe_model(data: Data, held: State, squared_error: float | None = None) -> Attributes:
+def describe_model(data: Data, held: State, squared_error: float | None) -> Attributes:
     """Put the rows held into canonical form. Unless its error is known, measure that model."""
     weights, factors = canonical_form(data.partition.gather(held), data.nonnegative)
     weights, held = data.unscale(weights), data.partition.scatter(factors)
     if squared_error is None:
         held[0] = held[0] * np.ldexp(weights.astype(np.float64), -data.exponent)
         squared_error = squared_distance(data, held)
-    return {
-        "weights_": weights,
-        "factors_": factors,
-        "relative_error_": data.relative_error(squared_error),
-    }
+    model = {"weights_": weights, "factors_": factors, "offset_": 0.0, "biases_": None}
+    return model | {"alpha_": 0.0, "relative_error_": data.relative_error(squared_error)}

@@ -14,7 +14,7 @@ import numpy as np
 from numpy import ndarray
 
 from ...compute._simd import Lanes, broadcast, kernel, load, make_lanes, prefetch, store
-from ...compute._simd_layout import as_panels, empty_panel
+from ...compute._simd_layout import as_panels, empty_panel, pad
 from ...compute._threads import run_each, worthwhile_threads
 from .._layout import arrange
 
@@ -64,20 +64,19 @@ class SparseProjection:
         middle_factors = tuple(np.ascontiguousarray(factor) for factor in middles)
         n_combinations = math.prod(factor.shape[1] for factor in middles)
         out = np.empty((len(self._row_starts) - 1, n_combinations, leaf.shape[1]), dtype)
-        panels = as_panels(leaf)
-        width = panels[0].shape[1]
+        panels = list(map(np.ascontiguousarray, as_panels(pad(leaf))))
 
         def work(rows: slice) -> None:
-            scratch = (
-                empty_panel(_FIBERS_AT_ONCE, width, dtype),
-                empty_panel(n_combinations + 3, width, dtype),
-                np.empty((_FIBERS_AT_ONCE, n_combinations), dtype),
-            )
             row_starts = self._row_starts[rows.start : rows.stop + 1]
             tree = row_starts, self._fiber_starts, self._middles, self._leaves, self._values
             for number, panel in enumerate(panels):
-                target, lanes = (out[rows], number * width), make_lanes(width)
-                _project(tree, middle_factors, panel, scratch, target, lanes)
+                scratch = (
+                    empty_panel(_FIBERS_AT_ONCE, panel.shape[1], dtype),
+                    empty_panel(n_combinations + 3, panel.shape[1], dtype),
+                    np.empty((_FIBERS_AT_ONCE, n_combinations), dtype),
+                )
+                target = out[rows], number * panels[0].shape[1]
+                _project(tree, middle_factors, panel, scratch, target, make_lanes(panel.shape[1]))
 
         run_each(work, self._parts)
         lengths = [*(self._shape[mode] for mode in self._kept), *(f.shape[1] for f in given)]

@@ -1,19 +1,22 @@
 """The sparse MTTKRP: packs factors for the SIMD kernels and spreads rows over threads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from ...compute._simd import make_lanes, read_only
-from ...compute._simd_layout import as_panels, empty_panel
+from ...compute._simd_layout import WIDEST, as_panels, empty_panel, pad, padded_width
 from ...compute._threads import run_each, worthwhile_threads
 from .._layout import order_modes, split_rows
 from .._sparse_tensor import SparseTensor
 from ._block import Block
 from ._mttkrp import add_model_values, mttkrp_for_fibers, mttkrp_for_leaf, mttkrp_for_root
 from ._projection import SparseProjection
+
+_OFTEN = 100
 
 
 class SparseBlock(Block):
@@ -38,6 +41,9 @@ class SparseBlock(Block):
         self._parts = [slice(*ends) for ends in pairwise(cuts.tolist())]
         self._first_row, self._n_threads = rows.start, n_threads
         self._projections: dict[tuple[int, ...], SparseProjection] = {}
+        # Rows that are read very often are worth keeping in the cache, which narrow panels allow.
+        is_reused = len(self.values) > _OFTEN * (sum(self.shape) - self.shape[self._root])
+        self._panel_bytes = WIDEST // 2 if is_reused else WIDEST
         self._packed: dict[int, tuple[np.ndarray, list[np.ndarray]]] = {}
 
     def with_values(self, values: np.ndarray) -> "SparseBlock":
@@ -66,14 +72,16 @@ class SparseBlock(Block):
         return out
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        panels = {m: self._pack(m, factor) for m, factor in enumerate(factors) if m != mode}
-        compute = self._gather if mode == self._root else self._scatter
-        products = [
-            compute(dict(zip(panels, panel, strict=True)), mode)
-            for panel in zip(*panels.values(), strict=True)
-        ]
-        product = products[0] if len(products) == 1 else np.hstack(products)
-        return product[:, : factors[mode - 1].shape[1]]
+        packed = {m: self._pack(m, factor) for m, factor in enumerate(factors) if m != mode}
+        panels = [dict(zip(packed, row, strict=True)) for row in zip(*packed.values(), strict=True)]
+        rank, dtype = factors[mode - 1].shape[1], factors[mode - 1].dtype
+        allocate = partial(empty_panel, self.shape[mode], padded_width(rank, dtype.itemsize), dtype)
+        product = (
+            self._gather(panels, allocate())
+            if mode == self._root
+            else self._scatter(panels, mode, allocate)
+        )
+        return product[:, :rank]
 
     def project(self, factors: Sequence[np.ndarray | None]) -> np.ndarray:
         kept = tuple(mode for mode, factor in enumerate(factors) if factor is None)
@@ -86,40 +94,43 @@ class SparseBlock(Block):
         if len(factor) != self.shape[mode]:  # The kernels would read out of bounds.
             raise ValueError(f"Factor {mode} has {len(factor)} rows, not {self.shape[mode]}.")
         if mode not in self._packed or self._packed[mode][0] is not factor:
-            self._packed[mode] = factor, as_panels(factor)
+            # Numba would type a single row's panels unlike the others, as contiguous.
+            rows = factor if len(factor) > 1 else np.resize(factor, (2, factor.shape[1]))
+            self._packed[mode] = factor, as_panels(pad(rows), self._panel_bytes)
         return self._packed[mode][1]
 
-    def _gather(self, panels: dict[int, np.ndarray], mode: int) -> np.ndarray:
+    def _gather(self, panels: list[dict[int, np.ndarray]], out: np.ndarray) -> np.ndarray:
         """Compute the root's product; threads write separate rows."""
-        fiber_factor = panels[self._fiber]
-        width = fiber_factor.shape[1]
-        out = empty_panel(self.shape[mode], width, fiber_factor.dtype)
-        leaf_factors = tuple(panels[leaf] for leaf in self._leaves)
 
         def work(rows: slice) -> None:
             nonzeros = self._nonzeros(rows, self._leaves)
-            mttkrp_for_root(nonzeros, fiber_factor, leaf_factors, out[rows], make_lanes(width))
+            for of, own in zip(panels, as_panels(out[rows], self._panel_bytes), strict=True):
+                leaf_factors, lanes = (
+                    tuple(of[leaf] for leaf in self._leaves),
+                    make_lanes(own.shape[1]),
+                )
+                mttkrp_for_root(nonzeros, of[self._fiber], leaf_factors, own, lanes)
 
         run_each(work, self._parts)
         return out
 
-    def _scatter(self, panels: dict[int, np.ndarray], mode: int) -> np.ndarray:
+    def _scatter(
+        self, panels: list[dict[int, np.ndarray]], mode: int, allocate: Callable[[], np.ndarray]
+    ) -> np.ndarray:
         """Compute another mode's product; each thread fills its own copy."""
-        root_factor = panels[self._root]
-        width = root_factor.shape[1]
         leaves = [leaf for leaf in self._leaves if leaf != mode]
-        leaf_factors = tuple(panels[leaf] for leaf in leaves)
 
         def work(parts: list[slice]) -> np.ndarray:
-            rows = slice(parts[0].start, parts[-1].stop)
-            out = empty_panel(self.shape[mode], width, root_factor.dtype)
+            rows, out = slice(parts[0].start, parts[-1].stop), allocate()
             out.fill(0)
-            nonzeros, lanes = self._nonzeros(rows, leaves), make_lanes(width)
-            arguments = nonzeros, root_factor[rows], leaf_factors, out, lanes
-            if mode == self._fiber:
-                mttkrp_for_fibers(*arguments)
-            else:
-                mttkrp_for_leaf(*arguments, panels[self._fiber], self._indices[mode])
+            nonzeros = self._nonzeros(rows, leaves)
+            for of, own in zip(panels, as_panels(out, self._panel_bytes), strict=True):
+                leaf_factors, lanes = tuple(of[leaf] for leaf in leaves), make_lanes(own.shape[1])
+                arguments = nonzeros, of[self._root][rows], leaf_factors, own, lanes
+                if mode == self._fiber:
+                    mttkrp_for_fibers(*arguments)
+                else:
+                    mttkrp_for_leaf(*arguments, of[self._fiber], self._indices[mode])
             return out
 
         # A copy costs as much as a nonzero for each of its rows, so long modes get fewer.
