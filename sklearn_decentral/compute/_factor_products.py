@@ -98,26 +98,34 @@ def multiply_segments(tall: ndarray, bounds: ndarray, smalls: ndarray, n_threads
     return out[:, :n_columns]
 
 
-def scale_columns(tall: ndarray, scales: ndarray) -> ndarray:
+def scale_columns(tall: ndarray, scales: ndarray, n_threads: int) -> ndarray:
     """Return ``tall * scales``, padded for the kernels if it is large."""
     if tall.size * tall.shape[1] < _SMALL_PRODUCT:
         return tall * scales.astype(tall.dtype)
-    padded = pad(tall)
-    out = np.multiply(
-        padded, pad(scales[None].astype(tall.dtype)), out=empty_panel(*padded.shape, tall.dtype)
-    )
+    padded, row = pad(tall), pad(scales[None].astype(tall.dtype))
+    out = empty_panel(len(tall), padded.shape[1], tall.dtype)
+    run_each(lambda rows: np.multiply(padded[rows], row, out=out[rows]), _split(tall, n_threads))
     return out[:, : tall.shape[1]]
 
 
-def step_beyond(old: ndarray, new: ndarray, step: float) -> ndarray:
+def step_beyond(old: ndarray, new: ndarray, step: float, n_threads: int) -> ndarray:
     """Return ``new + step * (new - old)``."""
     if new is None:  # A mode that Tucker leaves whole.
         return new
-    if new.ndim != 2 or new.size * new.shape[1] < _SMALL_PRODUCT or old.shape != new.shape:
+    if new.ndim != 2 or new.size * new.shape[1] < _SMALL_PRODUCT:
         return new + step * (new - old)
     old_panel, new_panel = pad(old), pad(new)
     out = empty_panel(len(new), new_panel.shape[1], new.dtype)
-    _step_beyond(old_panel.ravel(), new_panel.ravel(), new.dtype.type(step), out.ravel())
+
+    def work(rows: slice) -> None:
+        _step_beyond(
+            old_panel[rows].ravel(),
+            new_panel[rows].ravel(),
+            new.dtype.type(step),
+            out[rows].ravel(),
+        )
+
+    run_each(work, _split(new, n_threads))
     return out[:, : new.shape[1]]
 
 

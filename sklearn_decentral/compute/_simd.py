@@ -5,6 +5,7 @@ and ``*`` and ``store`` it; LLVM lowers each step to the widest instructions the
 here checks bounds.
 """
 
+import math
 import operator
 import os
 from collections.abc import Callable
@@ -65,7 +66,7 @@ class Vector(types.Type):
     def __init__(self, dtype: types.Float, width: int) -> None:
         self.dtype = dtype
         self.width = width
-        self.piece_width = min(width, 512 // dtype.bitwidth)
+        self.piece_width = math.gcd(width, 512 // dtype.bitwidth)
         super().__init__(f"Vector({dtype}, {width})")
 
 

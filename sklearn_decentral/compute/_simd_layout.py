@@ -11,7 +11,7 @@ _CACHE_LINE = 64
 _SMALL = 512  # With fewer elements, aligning them takes longer than it saves.
 
 # Each width is one compiled variant. Wider matrices are taken a panel of columns at a time.
-_PANEL_BYTES = (32, 64, 128, 192, 256, 384, 512)[: 7 if HAS_AVX512 else 5]
+_PANEL_BYTES = (32, 64, 128, 192, 256, 384, 512) if HAS_AVX512 else (32, 64, 96, 128, 192, 256)
 WIDEST = _PANEL_BYTES[-1]
 
 
@@ -19,7 +19,8 @@ WIDEST = _PANEL_BYTES[-1]
 def padded_width(n_columns: int, itemsize: int) -> int:
     """Return the width of some full panels and a last one, which hold ``n_columns``."""
     n_full = max(n_columns * itemsize - 1, 0) // WIDEST
-    rest = max(n_columns * itemsize - n_full * WIDEST, _CACHE_LINE * bool(n_full))
+    rest = n_columns * itemsize - n_full * WIDEST
+    rest += -rest % _CACHE_LINE * bool(n_full)
     return (n_full * WIDEST + next(size for size in _PANEL_BYTES if size >= rest)) // itemsize
 
 

@@ -1,7 +1,6 @@
 """Products of a thin matrix and a large one, in cache-sized tiles.
 
-With 512-bit registers a thin result is computed faster from the operand in place than by BLAS,
-which packs it first. Elsewhere this calls BLAS.
+A thin result is computed faster from the operand in place than by BLAS, which packs it first.
 """
 
 import numpy as np
@@ -14,14 +13,14 @@ from ._threads import run_each, split_evenly, worthwhile_threads
 
 _TILE = 256
 _LARGE = 200_000  # Elements.
-_THIN, _WIDE = 48, 32
+_THIN, _WIDE = 48 if HAS_AVX512 else 12, 32
 
 
 def multiply_slices(thin: ndarray, cube: ndarray, out: ndarray, n_threads: int) -> None:
     """Compute ``out[i] = thin.T @ cube[i]``, with threads over the slices or over their columns."""
     n_slices, length, width = cube.shape
     suits = cube.size >= _LARGE and 1 < thin.shape[1] <= _THIN and min(length, width) >= _WIDE
-    panel = pad(thin) if HAS_AVX512 and suits and thin.dtype == cube.dtype else None
+    panel = pad(thin) if suits and thin.dtype == cube.dtype else None
 
     def work(part: slice) -> None:
         where = np.s_[part] if n_slices > 1 else np.s_[..., part]

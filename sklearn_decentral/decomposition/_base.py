@@ -229,11 +229,14 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             lambda number: solver.start(number, generator), solver.sweep, self.max_iter, self.tol
         )
         loop.extrapolate, loop.n_fixed = self.extrapolate, solver.n_fixed
+        loop.n_threads = data.n_threads
         # A start that the user gave or a fixed number of sweeps leaves no room for spare starts.
         if not given:
             loop.n_starts = self.n_init
             loop.is_wild = solver.is_wild if self.tol and data.observed is not None else None
-            loop.leap = partial(solver.leap, generator=generator) if self.tol else None
+            loop.leap = (
+                partial(solver.leap, generator=generator) if self.tol and self.extrapolate else None
+            )
         loop.mend = solver.mend if self.tol else None
 
         def describe_data() -> Attributes:

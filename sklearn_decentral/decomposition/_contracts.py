@@ -14,6 +14,7 @@ from .data._data import Data
 
 # A smaller fall of the squared error could be rounding, which differs between backends.
 _SIGNIFICANT = 1e-12
+_LOOSE = 0.2  # A relative error.
 _RESOLVED = 1e-14  # What one backend can still tell from rounding.
 
 State = list[np.ndarray]
@@ -29,11 +30,11 @@ class Iterate:
     coarseness: float = 1  # A factor for ``tol``.
 
     def improves_on(self, other: "Iterate", tol: float = 0) -> bool:
-        """Tell whether the error is lower by more than rounding, and than ``tol`` times its square.
+        """Tell whether the error is lower by more than rounding, and than a share of itself.
 
-        The closer a fit is, the weaker the components that it could still find.
+        That share is ``tol`` times the error, since a closer fit can still find weaker components.
         """
-        needed = other.error * (1 - tol * self.coarseness * min(other.error, 1))
+        needed = other.error * (1 - tol * self.coarseness * min(other.error, _LOOSE))
         return self.error**2 < needed**2 - (_RESOLVED if tol else _SIGNIFICANT)
 
 

@@ -9,6 +9,7 @@ from ._contracts import Iterate, State
 _FIRST_STEP, _LONGEST_STEP = 0.5, 1.0
 _GROWTH, _SHRINKAGE = 1.1, 0.7
 N_SPARE_STARTS = 3
+_MATURE = 32  # Sweeps.
 _SLOW = 16, 200  # The sweeps after which a fit tries to leap.
 _WINDOW, _CREEPING = 10, 0.01  # A fit that gains less than this share in so many sweeps is checked.
 
@@ -39,6 +40,7 @@ class Loop:
     tol: float
     n_starts: int = 1
     extrapolate: bool = True
+    n_threads: int = 1
     n_fixed: int = 0  # As in SweepSolver, like the next three.
     is_wild: Callable[[Iterate], bool] | None = None
     leap: Callable[[Iterate], State | None] | None = None
@@ -93,7 +95,8 @@ class Loop:
                 run.step *= _SHRINKAGE
                 return
             run.step = min(run.step * _GROWTH, _LONGEST_STEP)
-        small_gain = not new.improves_on(current, self.tol)
+        # While a fit is young, a few more sweeps cost little and may well finish it.
+        small_gain = not new.improves_on(current, self.tol * min(run.n_iter / _MATURE, 1) ** 2)
         # Overshooting also gains little, so only a plain sweep can end the run.
         run.converged = bool(self.tol > 0 and small_gain and is_plain)
         has_room = self.extrapolate and self.n_fixed < len(origin)
@@ -118,7 +121,10 @@ class Loop:
 
     def _look_ahead(self, behind: State, current: State, step: float) -> State:
         pairs = zip(behind[self.n_fixed :], current[self.n_fixed :], strict=True)
-        return [*current[: self.n_fixed], *(step_beyond(old, new, step) for old, new in pairs)]
+        return [
+            *current[: self.n_fixed],
+            *(step_beyond(old, new, step, self.n_threads) for old, new in pairs),
+        ]
 
 
 def polish(

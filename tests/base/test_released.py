@@ -48,6 +48,8 @@ def test_checkpoints_of_format_1(tmp_path, template, data):
     unbroken = resume(template, data)[0]
     if len(data) > 1:  # Linear models had another solver then.
         assert_allclose(model.history_["loss"][-1], unbroken.history_["loss"][-1], rtol=1e-2)
+    elif hasattr(model, "weights_"):  # And CP another start.
+        assert_allclose(model.relative_error_, unbroken.relative_error_, rtol=1e-3)
     else:
         assert_allclose(arrays_of(model), arrays_of(unbroken), rtol=1e-3, atol=1e-4)
 

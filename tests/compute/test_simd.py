@@ -17,7 +17,7 @@ def test_tall_products_match_numpy(dtype, tolerance, width):
     for ours, expected in [
         (_tall.multiply(tall, small, n_threads=3), exact @ small),
         (_tall.gram(tall, n_threads=3), exact.T @ exact),
-        (_tall.step_beyond(other, tall, 0.5), 1.5 * exact - 0.5 * other),
+        (_tall.step_beyond(other, tall, 0.5, 2), 1.5 * exact - 0.5 * other),
     ]:
         np.testing.assert_allclose(ours, expected, atol=tolerance * np.abs(expected).max())
 

@@ -59,3 +59,10 @@ def stars(seed, shape=(600, 400), n_ratings=24_000, rank=3):
     truth = 3.5 + np.prod([f[i] for f, i in zip(factors, cells, strict=True)], axis=0).sum(axis=1)
     truth += sum(generator.normal(0, 0.4, n)[i] for n, i in zip(shape, cells, strict=True))
     return cells, (truth + generator.normal(0, 0.7, len(truth))).round().clip(1, 5), truth
+
+
+def degenerate(noise):
+    """A tensor of rank 3 that two cancelling components can approach without end."""
+    (a, x), (b, y), (c, z) = (alike(np.random.default_rng(n), n, 2, 0).T for n in (9, 8, 7))
+    X = sum(np.einsum("i,j,k", *vectors) for vectors in [(x, b, c), (a, y, c), (a, b, z)])
+    return X + noise * np.random.default_rng(0).normal(size=X.shape)

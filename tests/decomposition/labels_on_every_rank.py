@@ -60,7 +60,7 @@ def unobserved_indices_are_pooled(backend):
     unobserved = np.isnan(gappy)
     gappy[:2, :, 3] = np.nan  # Unobserved on rank 0 alone.
     for kind, part, settings in [
-        (CPDecomposition, listed(gappy)[rows], {"unlisted": "missing"}),
+        (CPDecomposition, listed(gappy)[rows], {"unlisted": "missing", "alpha": 0}),
         *((kind, gappy[rows], {}) for kind in KINDS[:3]),
     ]:
         model = fit(kind, Shard(part), backend=backend, **settings)

@@ -4,10 +4,18 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from sklearn_decentral import DEDICOM, PARAFAC2, CPDecomposition, Shard, TuckerDecomposition
+from sklearn_decentral import (
+    DEDICOM,
+    PARAFAC2,
+    CPDecomposition,
+    Shard,
+    SparseTensor,
+    TuckerDecomposition,
+)
 from sklearn_decentral.model_selection import select_n_components
 
 from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
+from .hard_problems import degenerate, hard_counts, hard_cp, hard_slices, stars
 
 DENSE = random_dense((13, 17, 6), density=0.5)
 SETTINGS = {"tol": 0, "max_iter": 3, "random_state": 0}
@@ -88,3 +96,31 @@ CHECKS = [
     parafac2_gives_the_serial_model,
     variants_give_the_serial_model,
 ]
+
+
+def default_fits_leap_and_mend_together(backend):
+    def check(model, X, part, rtol=1e-3):
+        expected = model.set_params(random_state=0).fit(X).relative_error_
+        for given in (X, Shard(part)):
+            found = clone(model).set_params(backend=backend).fit(given)
+            np.testing.assert_allclose(found.relative_error_, expected, rtol, 1e-5)
+
+    for problem, loss in [(hard_cp, "squared_error"), (hard_counts, "poisson")]:
+        X, factors = problem(3)
+        check(CPDecomposition(factors[0].shape[1], loss=loss), X, X[uneven_part(len(X), backend)])
+    X = degenerate(0.02)
+    check(CPDecomposition(), X, X[uneven_part(len(X), backend)], rtol=0.05)
+    slices, factors = hard_slices(1)
+    slices[-2:] = [slices[-2][:1], slices[-1][:2]]
+    check(PARAFAC2(len(factors[1])), slices, slices[uneven_part(len(slices), backend)], rtol=0.01)
+
+
+def ratings_give_the_serial_model(backend):
+    cells, rounded, exact = stars(0, (60, 80), 3000, 2)
+    own = uneven_part(len(rounded), backend)
+    for values in (rounded, rounded + exact):
+        X, model = SparseTensor(cells, values, (60, 80)), CPDecomposition(9, unlisted="missing")
+        expected = model.set_params(tol=0, max_iter=5, random_state=0).fit(X).predict_entries(X)
+        for given in (X, Shard(SparseTensor(cells[:, own], values[own], (60, 80)))):
+            found = clone(model).set_params(backend=backend).fit(given).predict_entries(X)
+            np.testing.assert_allclose(found, expected, atol=1e-7)

@@ -109,7 +109,8 @@ def test_few_ratings_of_a_tensor_too_large_to_densify():
 
 def test_summed_ratings_are_refused():
     ratings = pd.DataFrame({"user": list("aabb"), "film": list("xxxy"), "stars": [4, 5, 1, 2]})
-    model, arguments = CPDecomposition(1, unlisted="missing"), (ratings, ["user", "film"], "stars")
+    model = CPDecomposition(1, unlisted="missing", alpha=0)
+    arguments = (ratings, ["user", "film"], "stars")
     with pytest.raises(ValueError, match="aggregate='mean'"):
         model.fit(SparseTensor.from_dataframe(*arguments)[:])
     model.fit(SparseTensor.from_dataframe(*arguments, aggregate="mean"))
@@ -157,7 +158,8 @@ def test_a_warm_path_of_ridges_regains_components():
 def test_real_tensors_with_missing_cells(name, rank, share):
     data = getattr(tensorly.datasets, f"load_{name}")()
     X = np.ma.array(data.tensor, mask=data.get("missing_values_position", False))
-    assert 100 * (1 - CPDecomposition(rank, random_state=0).fit(X).relative_error_ ** 2) >= share
+    model = CPDecomposition(rank, alpha=0, random_state=0)  # As the references have no ridge.
+    assert 100 * (1 - model.fit(X).relative_error_ ** 2) >= share
 
 
 def test_amino_acids_with_most_cells_hidden(data_folder):

@@ -15,18 +15,21 @@ from sklearn_decentral import (
     DPSGDClassifier,
     DPSGDRegressor,
     Shard,
+    SparseTensor,
     TuckerDecomposition,
     WordRankEmbedding,
 )
 from sklearn_decentral.distributed import Communicator
 
 from ..callbacks import AtSweep
+from ..decomposition.hard_problems import degenerate, hard_cp, stars
 from ..embedding.corpora import topical
 from ..sgd.objectives import awkward_classes, awkward_values
 from ..tensors import hide, planted, to_sparse, uneven_part
 
 DENSE = planted((9, 11, 11), 3, noise=0.3)
 SPARSE, GAPPY = to_sparse(np.round(DENSE) ** 2), hide(DENSE, 0.2)
+RATINGS = SparseTensor(*stars(0, (60, 80), 3000, 2)[:2])
 CLASSES, VALUES = awkward_classes(600), awkward_values(600)
 WIDE = scipy.sparse.random_array((600, 2000), density=0.01, format="csr", rng=0), CLASSES[1]
 SHORT = {"tol": 0, "max_iter": 9, "random_state": 0}
@@ -38,6 +41,10 @@ FITS = {
     "dense cp": (CPDecomposition(3, **SHORT), (DENSE,), 4),
     "gappy cp": (CPDecomposition(3, nonnegative=[1], **SHORT), (GAPPY,), 4),
     "poisson": (CPDecomposition(3, loss="poisson", **SHORT), (SPARSE,), 4),
+    "ridge": (CPDecomposition(random_state=0), (degenerate(0.02),), 35),
+    "leap": (CPDecomposition(hard_cp(3)[1][0].shape[1], random_state=0), hard_cp(3)[:1], 3),
+    "ratings": (CPDecomposition(3, unlisted="missing", **SHORT), (RATINGS,), 4),
+    "short slices": (PARAFAC2(3, **SHORT), ([*DENSE, DENSE[0, :2], DENSE[1, :1]],), 4),
     "tucker": (TuckerDecomposition(max_error=0.6, **SHORT), (SPARSE,), 1),
     "gappy tucker": (TuckerDecomposition((2, None, 3), **SHORT), (GAPPY,), 4),
     "parafac2": (PARAFAC2(2, n_init=2, **SHORT), (GAPPY,), 12),

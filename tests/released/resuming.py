@@ -40,6 +40,11 @@ def check_resumes(kind, expected, template, *data):
         if state == "unfinished" and hasattr(expected, "coef_"):
             check_goes_on(model, expected, n_reported, *data)
             continue
+        if state == "unfinished" and hasattr(expected, "relative_error_") and expected.tol:
+            assert n_reported == model.n_iter_ - fits.STOP + 1  # It ends by today's rule.
+            assert_allclose(model.history_["objective"][:4], expected.history_["objective"][:4])
+            assert model.relative_error_ < expected.relative_error_ * (1 + 1e-6)
+            continue
         n_in_all = expected.n_iter_ * getattr(template, "n_init", 1)
         assert n_reported == (0 if state == "finished" else n_in_all - fits.STOP + 1)
         for name in filter(vars(expected).__contains__, RESULTS):

@@ -6,6 +6,7 @@ MTTKRP of the observed cells' indicator with the factors' pair products, so the 
 
 import math
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 from numpy import ndarray
@@ -151,7 +152,7 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
         scales = np.where(target > 1e-12 * target.max(), target, 0) / np.where(
             target > 0, lengths, 1
         )
-        balanced = list(map(scale_columns, factors, scales))
+        balanced = list(map(partial(scale_columns, n_threads=self.data.n_threads), factors, scales))
         for mode, (factor, own) in enumerate(zip(balanced, scales, strict=True)):
             self._known_grams[mode] = factor, self._gram(mode, factors[mode]) * np.outer(own, own)
         return balanced

@@ -53,7 +53,7 @@ def adjust_ridge(data: Data, factors: list[ndarray], ridge: Ridge, has_ended: bo
 
 def _measure(data: Data, factors: list[ndarray]) -> ndarray:
     """Return the lowest congruence, negated, or its like for many; and that pair's norm."""
-    products = math.prod(data.gram(factor, mode) for mode, factor in enumerate(factors))
+    products = np.prod([data.gram(factor, mode) for mode, factor in enumerate(factors)], axis=0)
     cosines = to_cosines(products)[1]
     pair = list(divmod(cosines.argmin(), len(cosines)))
     of_all = 1 - products.sum() / products.trace() if products.any() else 0

@@ -7,6 +7,7 @@ sweep takes one preconditioned step for each row, at a cost of the entries times
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,15 +16,15 @@ from numpy import ndarray
 from ...base import Attributes
 from ...tensor.blocks._sparse import SparseBlock
 from .._contracts import Iterate, State, SweepSolver
-from .._loop import polish
+from .._loop import Loop, polish
 from ..data._data import Data
 from ._solver import CPSolver, describe_model
 
 _COARSE = 101  # Values on a scale with so few steps are rounded, and thus never free of noise.
 _NOISE_FREE, _PROBING_SWEEPS = 0.02, 100  # A share of the values' variance.
-_FIRST_RANK, _UNTUNED_SWEEPS, _SWEEPS_A_RANK = 8, 2, 8
+_FIRST_RANK, _UNTUNED_SWEEPS, _SWEEPS_A_RANK = 8, 6, 12
 _FIRST_SHARE = 0.05  # Of the variance, for a new component.
-_COARSENESS = 10  # Predictions settle long before the last priors do.
+_COARSENESS = 200  # Predictions settle long before the last priors do.
 
 
 class VariationalBayes:
@@ -50,22 +51,58 @@ class VariationalBayes:
 
     def start(self, rank: int, generator: np.random.Generator) -> State:
         """Among many components each would get too little to stay. So double them while most do."""
-        state, width = self._widen(None, min(rank, _FIRST_RANK), generator), _FIRST_RANK
+        state, width = self.draw(None, min(rank, _FIRST_RANK), generator), _FIRST_RANK
         while width < rank:
             state = polish(self.sweep, state, _SWEEPS_A_RANK, tol=0).state
             if self._count_alive(state) < 0.8 * width:
                 break
-            state = self._widen(state, width := min(2 * width, rank), generator)
+            state = self.draw(state, width := min(2 * width, rank), generator)
         return state
 
-    def _widen(self, old: State | None, rank: int, generator: np.random.Generator) -> State:
-        """Short modes, such as contexts, start near 1 and leave the others to interact."""
+    def adopt(self, factors: State, noise: float) -> State:
+        """Start from a plain model with this variance of the noise."""
+        squares = np.array(
+            [
+                self.data.gram(f, m).diagonal() / n
+                for m, (f, n) in enumerate(zip(factors, self.n_rows, strict=True))
+            ]
+        )
+        even = np.prod(squares + 1e-30, axis=0) ** (1 / self._order)
+        means = [
+            np.pad(f * np.sqrt(even / (own + 1e-30)), [(0, 0), (0, 1)]).astype(self.data.dtype)
+            for f, own in zip(factors, squares, strict=True)
+        ]
+        priors = np.tile(np.log(np.append(even, noise / 100)), (self._order + 1, 1))
+        priors[-1, :2] = 0, math.log(noise)
+        return self._settle([priors, *(np.full_like(mean, -60) for mean in means), *means])
+
+    def _settle(self, state: State) -> State:
+        for _ in range(_UNTUNED_SWEEPS):  # Judged at once, every new component would fade.
+            state[-self._order :] = self.sweep(state).state[-self._order :]
+        return state
+
+    def draw(
+        self,
+        old: State | None,
+        rank: int,
+        generator: np.random.Generator,
+        given: State | None = None,
+    ) -> State:
+        """Add random components, or ones whose modes 1 and up are ``given``.
+
+        Short modes, such as contexts, start near 1 and leave the others to interact.
+        """
         data, shape = self.data, self.data.partition.shape
         noise = max(self.variance, self._floor) if old is None else 2 * math.exp(old[0][-1, 1])
         size, longest = (_FIRST_SHARE * noise) ** 0.25, np.argsort(shape, kind="stable")[-2:]
         priors, means = np.zeros((self._order + 1, rank + 1)), []
         for mode, n in enumerate(shape):
             drawn = 0.3 * generator.normal(size=(n, rank + 1))[data.partition.rows(mode)]
+            if given and mode:
+                own = given[mode - 1][data.partition.rows(mode)]
+                drawn[:, :-1] = own / np.sqrt(np.mean(given[mode - 1] ** 2, axis=0) + 1e-30) - (
+                    mode not in longest
+                )
             drawn = drawn * size if mode in longest else drawn + 1
             drawn[:, -1], priors[mode] = 0, 2 * math.log(size) * (mode in longest)
             means.append((np.abs(drawn) if mode in data.nonnegative else drawn).astype(data.dtype))
@@ -73,9 +110,7 @@ class VariationalBayes:
         state = [priors, *(np.full_like(mean, -60) for mean in means), *means]
         for wide, narrow in zip(state, old or [], strict=False):
             wide[:, : narrow.shape[1] - 1], wide[:, -1] = narrow[:, :-1], narrow[:, -1]
-        for _ in range(_UNTUNED_SWEEPS):  # Judged at once, every new component would fade.
-            state[-self._order :] = self.sweep(state).state[-self._order :]
-        return state
+        return self._settle(state)
 
     def _count_alive(self, state: State) -> int:
         """A component has faded if it is far smaller than its doubt."""
@@ -136,11 +171,11 @@ class VariationalBayes:
         """Return the new rows, their curvatures, and the part that the others' doubt makes up."""
         data, old, rank = self.data, factors[mode], len(ridges)
         assert data.observed is not None
-        both = [
+        stacked = [
             np.empty(0) if m == mode else np.hstack([s, f * f])
             for m, (s, f) in enumerate(zip(squares, factors, strict=True))
         ]
-        both = data.partition.sum_over_entries(mode, data.observed.mttkrp(both, mode))
+        both = data.partition.sum_over_entries(mode, data.observed.mttkrp(stacked, mode))
         reach, spread = both[:, :rank], np.maximum(both[:, :rank] - both[:, rank:], 0)
         pull = data.partition.sum_over_entries(
             mode, self._block.with_values(residuals).mttkrp(factors, mode)
@@ -215,21 +250,36 @@ class RatingsSolver(SweepSolver):
         }
 
     def start(self, number: int, generator: np.random.Generator) -> State:
-        data, rank = self._data, self.plain.rank
-        steps = data.partition.comm.share(np.unique(data.block.values)[: _COARSE + 1].tolist())
-        n_steps, n_spare = (
-            len(set().union(*steps)),
-            data.n_observed - rank * (sum(self._bayes.n_rows) - self._order + 1),
+        bayes, init, rank, starts = self._bayes, self.plain.init, self.plain.rank, []
+        for probe, noise in self._probe(number, generator):
+            if noise <= _NOISE_FREE * bayes.variance:
+                return probe.state
+            starts.append(bayes.adopt(probe.state, noise))
+        starts.append(
+            bayes.start(rank, generator)
+            if isinstance(init, str)
+            else bayes.draw(None, rank, generator, init)
         )
-        if n_spare > 0 and n_steps > min(_COARSE, data.n_observed / 20):
-            for attempt in range(2):
-                probe = polish(
-                    self.plain.sweep, self.plain.start(number + attempt, generator), _PROBING_SWEEPS
-                )
-                noise = probe.error**2 * data.sum_of_squares / n_spare
-                if noise <= _NOISE_FREE * self._bayes.variance and not self.plain.is_wild(probe):
-                    return probe.state
-        return self._bayes.start(rank, generator)
+        return (
+            starts[0]
+            if len(starts) == 1
+            else Loop(starts.__getitem__, bayes.sweep, _SWEEPS_A_RANK, 0, len(starts)).run().state
+        )
+
+    def _probe(
+        self, number: int, generator: np.random.Generator
+    ) -> Iterator[tuple[Iterate, float]]:
+        """Yield plain fits that stay tame, with the variance of their noise."""
+        data, plain = self._data, self.plain
+        steps = data.partition.comm.share(np.unique(data.block.values)[: _COARSE + 1].tolist())
+        is_coarse = len(set().union(*steps)) <= min(_COARSE, data.n_observed / 20)
+        n_spare = data.n_observed - plain.rank * (sum(self._bayes.n_rows) - self._order + 1)
+        for attempt in range(0 if is_coarse or n_spare <= 0 else 2):
+            probe = polish(
+                plain.sweep, plain.start(number + attempt, generator), _PROBING_SWEEPS, tol=1e-2
+            )
+            if not plain.is_wild(probe):
+                yield probe, probe.error**2 * data.sum_of_squares / n_spare
 
     def sweep(self, state: State) -> Iterate:
         return (self.plain if len(state) == self._order else self._bayes).sweep(state)

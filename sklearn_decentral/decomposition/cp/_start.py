@@ -15,7 +15,7 @@ _WARM_UP_SWEEPS = 3
 
 def with_spares(n_components: int) -> int:
     """Return how many components the default start tries out."""
-    return n_components + max(2, n_components // 2)
+    return n_components + max(2, n_components // 3)
 
 
 def check_size(dtype: np.dtype, shape: tuple[int, ...], n_components: int) -> None:

@@ -18,7 +18,8 @@ from ._square_slices import SquareSlices
 
 _POWER_SWEEPS = 8
 _TURNS_TRIED, _SWEEPS_A_TURN = 6, 60
-_STEP_SIZES = np.array([1, 0.5, 0.2, 0.05, 0])
+_SLICES_TRIED = 48  # A turn shows on so many.
+_STEP_SIZES = 1, 0.5, 0.2, 0.05
 
 
 class DedicomSweeps:
@@ -76,7 +77,10 @@ class DedicomSweeps:
         ]
 
     def orthogonal_start(self, rank: int, generator: np.random.Generator) -> list[ndarray]:
-        """Find the entities' leading subspace, and the best of several bases for it."""
+        """Find the entities' leading subspace, and the best of several bases for it.
+
+        D may cover only some of the slices.
+        """
         slices, width = self.slices, min(rank + 4, self.slices.size)
         Q = generator.standard_normal((slices.size, width))
         for sweep in range(_POWER_SWEEPS + 1):
@@ -93,7 +97,14 @@ class DedicomSweeps:
             return self.start_from(Q)
         # Rounded, so that every backend poses the same small problem, whose path is sensitive.
         peak, extremes = np.abs(Y).max() or 1, np.round(Q.T @ nonnegative_basis(Q), 6)
-        small = DedicomSweeps(SquareSlices(local_data(np.round(Y / peak, 6), 1)), False)
+        Y = np.round(Y / peak, 6)
+        if len(Y) > (n_tried := _SLICES_TRIED + 2 * rank):  # Evenly from small to large.
+            Y = Y[
+                np.argsort(np.sum(Y * Y, axis=(1, 2)), kind="stable")[
+                    np.linspace(0, len(Y) - 1, n_tried, dtype=int)
+                ]
+            ]
+        small = DedicomSweeps(SquareSlices(local_data(Y, 1)), False)
         turns = [extremes, *generator.standard_normal((_TURNS_TRIED - 1, rank, rank))]
         starts = [small.start_from(turn) for turn in turns]
         loop = Loop(starts.__getitem__, small.sweep, _SWEEPS_A_TURN, 1e-4, len(turns))
@@ -128,11 +139,15 @@ def improve_strengths(Y: ndarray, G: ndarray, R: ndarray, D: ndarray, nonnegativ
     scales = 1 / np.where(lengths > 1e-12 * lengths.max(axis=1, keepdims=True), lengths, np.inf)
     product = (normal @ D[..., None])[..., 0] - gradient
     target = scales * solve_rows(pack(mix(normal, scales)), product * scales, nonnegative, 1)[0]
-    tried = D + _STEP_SIZES[:, None, None] * (target - D)
-    errors = excess(Y, G, mix(R, tried))
     # The first step that is no worse, up to rounding, which must not choose.
-    chosen = (errors <= errors[-1] + 1e-13 * np.abs(errors[-1])).argmax(axis=0)
-    return tried[chosen, np.arange(len(D))]
+    limits, new, waiting = excess(Y, G, mix(R, D)), D.copy(), np.arange(len(D))
+    for size in _STEP_SIZES:
+        tried = D[waiting] + size * (target - D)[waiting]
+        is_good = excess(Y[waiting], G, mix(R, tried)) <= (limits + 1e-13 * np.abs(limits))[waiting]
+        new[waiting[is_good]] = tried[is_good]
+        if not len(waiting := waiting[~is_good]):
+            break
+    return new
 
 
 def _lowest_point(powers: ndarray) -> tuple[float, float]:

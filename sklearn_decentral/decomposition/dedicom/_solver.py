@@ -26,14 +26,19 @@ class DedicomSolver(DedicomSweeps, SweepSolver):
             # The nonnegative start is the same every time, so further ones are random.
             if self._init == "random" or rank > slices.size or (number and self.nonnegative):
                 return self.start_from(generator.random((slices.size, rank)))
-            return self.orthogonal_start(rank, generator)
+            A, R, D = self.orthogonal_start(rank, generator)
+            return [A, R, D] if len(D) == slices.n_slices else self._with_strengths(A, R, D)
         A, *rest = self._init
         if not rest:
             return self.start_from(A)
-        R, D = np.ldexp(rest[0], -self.data.exponent), np.ones((1, rank))
-        if slices.n_slices > 1:  # They may be other slices than last time.
+        return self._with_strengths(A, np.ldexp(rest[0], -self.data.exponent), rest[1])
+
+    def _with_strengths(self, A: ndarray, R: ndarray, of_others: ndarray) -> State:
+        """Solve for D, from that of other slices."""
+        slices, D = self.slices, np.ones((1, len(R)))
+        if slices.n_slices > 1:
             Y = slices.compress(A, slices.times(A))
-            D = solve_strengths(Y, A.T @ A, R, rest[1], self.nonnegative)
+            D = solve_strengths(Y, A.T @ A.astype(float), R, of_others, self.nonnegative)
         return [A.astype(self.data.dtype), R, self.data.partition.comm.follow_first(D)]
 
     def describe(self, iterate: Iterate) -> Attributes:

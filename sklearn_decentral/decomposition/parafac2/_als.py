@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ...compute._factor_products import multiply_segments, segment_grams
+from ...compute._factor_products import gram, multiply_segments, segment_grams
 from ...compute._linalg import invert_gram, to_cosines
 from ...compute._threads import run_on_rows
 from .._contracts import Iterate, State
@@ -50,9 +50,12 @@ class Alignment(NamedTuple):
         rows[self.short] = self.missing @ mixing[self.short]
         return np.hstack([C, rows.reshape(len(C), C.shape[1] ** 2)])
 
-    def gram_of_missing(self, C: ndarray, H: ndarray, mixing: ndarray) -> ndarray:
-        C, mixing = C[self.short], mixing[self.short]
-        return (C.T @ C) * (H.T @ H) - np.sum(mixing.mT @ self.real @ mixing, axis=0)
+    def gram_beyond_the_data(self, C: ndarray, H: ndarray) -> ndarray:
+        """Where a tall slice is flat, P also has columns that Z lacks. Return their rows' Gram."""
+        is_flat = np.einsum("kij,kji->k", self.projected, self.E) < len(H) - 0.5
+        is_flat[self.short] = False
+        loadings, covered = H * C[is_flat, None], self.projected[is_flat] @ self.E[is_flat]
+        return np.sum(loadings.mT @ (np.eye(len(H)) - covered) @ loadings, axis=0)
 
     def explained_in_short(self, mixing: ndarray, G: ndarray) -> ndarray:
         mixing = mixing[self.short]
@@ -86,7 +89,7 @@ class Parafac2Sweeps:
         shared = [np.maximum(f, 0) if m in self.nonnegative else f for m, f in enumerate(shared, 2)]
         origin, Z = [C, H, *shared], data.mttkrp([np.empty(0), *shared], 0)
         grams = [data.gram(factor, mode) for mode, factor in enumerate(shared, 1)]
-        aligned = self._align(self._grams(Z), self._heights, C, H, math.prod(grams))
+        aligned = self._align(self._grams(Z), self._heights, C, H, np.prod(grams, axis=0))
 
         C = self._solve_weights(aligned.projected, H, math.prod(grams, start=H.T @ H))
         product = np.einsum("kir,kr->ir", aligned.projected, C)
@@ -96,9 +99,8 @@ class Parafac2Sweeps:
         # The shared modes see a CP model of the stacked slices, with these rows for its mode 0.
         mixing = aligned.E @ (H * C[:, None])
         factors = [multiply_segments(Z, self.bounds, mixing, data.n_threads), *shared]
-        grams.insert(0, gram_of_C * (H.T @ H))
-        if self._has_short_slices(rank):
-            grams[0] -= comm.sum(aligned.gram_of_missing(C, H, mixing))
+        own = gram(factors[0].astype(np.float64, copy=False), data.n_threads)
+        grams.insert(0, comm.sum(own + aligned.gram_beyond_the_data(C, H)))
         for mode in range(1, len(factors)):
             product = data.mttkrp(factors, mode)
             others = math.prod(grams[1:mode] + grams[mode + 1 :], start=grams[0])
@@ -170,7 +172,7 @@ class Parafac2Sweeps:
         self, grams_of_Z: ndarray, guess: ndarray, H: ndarray, G: ndarray
     ) -> tuple[ndarray, ndarray]:
         """Solve for P and C in turn until each slice settles. Also return what C explains."""
-        rank, gram, moving = len(H), G * (H.T @ H), np.arange(len(grams_of_Z))
+        rank, normal, moving = len(H), G * (H.T @ H), np.arange(len(grams_of_Z))
         has_short, precision = (
             _are_short(self._heights, rank).any(),
             np.finfo(self.data.dtype).eps ** 0.6,
@@ -179,8 +181,8 @@ class Parafac2Sweeps:
         C = np.zeros((len(moving), rank + has_short * rank**2))
         for _ in range(_MOST_FOLD_IN_STEPS):
             aligned = self._align(grams_of_Z[moving], self._heights[moving], old, H, G)
-            new = weights = self._solve_weights(aligned.projected, H, gram)
-            explained[moving] = ((weights @ gram) * weights).sum(axis=1)
+            new = weights = self._solve_weights(aligned.projected, H, normal)
+            explained[moving] = ((weights @ normal) * weights).sum(axis=1)
             if has_short:
                 new = aligned.with_missing_rows(
                     weights, mixing := aligned.E @ (H * weights[:, None])
@@ -221,11 +223,11 @@ class Parafac2Sweeps:
         first, *others = (self.data.gram(factor, mode) for mode, factor in enumerate(shared, 1))
         return math.prod(others, start=first)
 
-    def _solve_weights(self, projected: ndarray, H: ndarray, gram: ndarray) -> ndarray:
+    def _solve_weights(self, projected: ndarray, H: ndarray, normal: ndarray) -> ndarray:
         product = np.einsum("kir,ir->kr", projected, H)
         if 0 not in self.nonnegative:
-            return product @ self._invert(gram)
-        lengths, cosines = to_cosines(gram)
+            return product @ self._invert(normal)
+        lengths, cosines = to_cosines(normal)
         return solve_rows(pack(cosines), product / lengths, True, self.data.n_threads)[0] / lengths
 
     def _grams(self, Z: ndarray) -> ndarray:

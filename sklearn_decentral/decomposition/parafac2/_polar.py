@@ -15,79 +15,93 @@ _WIDTH, _MOST_SWEEPS = 8, 30
 _LANES = make_lanes(_WIDTH)
 
 
-@summing_kernel
+@kernel
 def solve_polar(grams: ndarray, C: ndarray, H: ndarray, flattest: float, out: ndarray) -> None:
     """Find E such that Z[k] @ E[k] is the orthonormal factor of Z[k] @ diag(C[k]) @ H.T.
 
     ``grams`` are those of Z. A direction counts as absent if its squared singular value is under
-    the share ``flattest`` of the largest.
+    the share ``flattest`` of the largest. All other arrays have a last axis of slices.
     """
-    rank, sizes, peaks = len(H), np.empty(_WIDTH), np.abs(H).sum(axis=0)
-    # For each column, its entries and then its rotations, with one lane a slice.
-    columns, lower = np.zeros((rank, 2 * rank, _WIDTH)), np.zeros((rank, rank))
-    squares, turned, scaled = np.empty(rank), np.empty((rank, rank)), np.empty((rank, rank))
+    rank, peaks = len(H), np.abs(H).sum(axis=0)
+    work = np.zeros((5, rank, rank, _WIDTH))
+    lower, mixing, columns, left, right = work[0], work[1], work[2], work[3], work[4]
     for first in range(0, len(out), _WIDTH):
-        columns[:] = 0
-        for k in range(first, min(first + _WIDTH, len(out))):
-            _factor(grams[k], lower)
-            size = 0.0  # Dividing by it keeps fourth powers in range.
+        for lane in range(_WIDTH):
+            k, size = min(first + lane, len(out) - 1), 1e-150  # It keeps fourth powers in range.
             for r in range(rank):
                 size = max(size, math.sqrt(grams[k, r, r]) * abs(C[k, r]) * peaks[r])
-            sizes[k - first] = size = size or 1.0
-            for j in range(rank):
-                columns[j, rank + j, k - first] = 1
-                for i in range(rank):
-                    total = 0.0
-                    for r in range(i, rank):
-                        total += lower[r, i] * C[k, r] * H[j, r]
-                    columns[j, i, k - first] = total / size
-        _rotate(columns.reshape(-1, _WIDTH), rank)
-        for k in range(first, min(first + _WIDTH, len(out))):
-            for j in range(rank):
-                squares[j] = 0
-                for i in range(rank):
-                    squares[j] += columns[j, i, k - first] ** 2
-                    turned[j, i] = columns[j, rank + i, k - first]
-            least = flattest * squares.max()
-            for j in range(rank):
-                inverse = (
-                    1 / (math.sqrt(squares[j]) * sizes[k - first]) if squares[j] > least else 0.0
-                )
-                for r in range(rank):
-                    total = 0.0
-                    for i in range(rank):
-                        total += H[i, r] * turned[j, i]
-                    scaled[r, j] = total * C[k, r] * inverse
             for r in range(rank):
-                for i in range(rank):
-                    total = 0.0
-                    for j in range(rank):
-                        total += scaled[r, j] * turned[j, i]
-                    out[k, r, i] = total
+                for j in range(rank):
+                    lower[r, j, lane], mixing[r, j, lane] = grams[k, r, j], C[k, r] / size * H[j, r]
+        _factor(lower)
+        # The columns of mixing.T @ lower turn into the right singular vectors, times their values.
+        _multiply(lower.transpose(1, 0, 2), mixing, columns)
+        _rotate(columns.reshape(-1, _WIDTH), rank)
+        _divide_by_cubes(columns, flattest, left)
+        _multiply(mixing, left, right)  # In this order, rounding stays in the weak directions.
+        _multiply(right, columns, left)
+        for lane in range(min(_WIDTH, len(out) - first)):
+            for r in range(rank):
+                for j in range(rank):
+                    out[first + lane, r, j] = left[r, j, lane]
 
 
-@summing_kernel
-def _factor(gram: ndarray, lower: ndarray) -> None:
-    """Cholesky's factor, with zeros for a column that depends on those before it."""
-    for j in range(len(gram)):
-        inverse = 0.0
-        for i in range(j, len(gram)):
-            rest = gram[i, j]
+@kernel
+def _multiply(left: ndarray, right: ndarray, out: ndarray) -> None:
+    rank, flat, flat_out = len(out), right.reshape(-1, _WIDTH), out.reshape(-1, _WIDTH)
+    for i in range(rank):
+        row = left[i]
+        for j in range(rank):
+            total = broadcast(0, out, _LANES)
+            for k in range(rank):
+                total += load(row, k, _LANES) * load(flat, k * rank + j, _LANES)
+            store(flat_out, i * rank + j, total)
+
+
+@kernel
+def _factor(matrix: ndarray) -> None:
+    """Leave Cholesky's factor, with zeros for a column that depends on those before it."""
+    rank, flat, inverse = len(matrix), matrix.reshape(-1, _WIDTH), np.empty((1, _WIDTH))
+    for j in range(rank):
+        for i in range(j, rank):
+            known = broadcast(0, flat, _LANES)
             for r in range(j):
-                rest -= lower[i, r] * lower[j, r]
-            if i == j and rest > 1e-13 * gram[j, j]:
-                inverse = 1 / math.sqrt(rest)
-            lower[i, j] = rest * inverse
+                known += load(flat, i * rank + r, _LANES) * load(flat, j * rank + r, _LANES)
+            rest = load(flat, i * rank + j, _LANES) + known * -1.0
+            if i == j:
+                store(inverse, 0, rest)
+                for lane in range(_WIDTH):
+                    is_new = inverse[0, lane] > 1e-13 * matrix[j, j, lane]
+                    inverse[0, lane] = 1 / math.sqrt(inverse[0, lane]) if is_new else 0.0
+            store(flat, j * rank + i, broadcast(0, flat, _LANES))
+            store(flat, i * rank + j, rest * load(inverse, 0, _LANES))
+
+
+@kernel
+def _divide_by_cubes(columns: ndarray, flattest: float, out: ndarray) -> None:
+    """Return the matrix of the columns, each divided by the cube of its length."""
+    rank, squares = len(out), np.zeros((len(out), _WIDTH))
+    for lane in range(_WIDTH):
+        for j in range(rank):
+            for i in range(rank):
+                squares[j, lane] += columns[j, i, lane] ** 2
+        least = max(flattest * squares[:, lane].max(), 1e-200)
+        for j in range(rank):
+            square = squares[j, lane]
+            inverse = 1 / (square * math.sqrt(square)) if square > least else 0.0
+            for i in range(rank):
+                out[i, j, lane] = columns[j, i, lane] * inverse
 
 
 @kernel
 def _rotate(columns: ndarray, rank: int) -> None:
     """Make the columns orthogonal."""
-    sums, turn = np.empty((3, _WIDTH)), np.empty((3, _WIDTH))
+    flat = np.empty(3 * _WIDTH)  # At fixed places in one array, the lanes vectorize.
+    sums = flat.reshape(3, _WIDTH)
     for _ in range(_MOST_SWEEPS):
-        n_skew = 0
-        for p in range(0, len(columns), 2 * rank):
-            for q in range(p + 2 * rank, len(columns), 2 * rank):
+        n_skew = 0.0
+        for p in range(0, len(columns), rank):
+            for q in range(p + rank, len(columns), rank):
                 pp = qq = pq = broadcast(0, columns, _LANES)
                 for i in range(rank):
                     a, b = load(columns, p + i, _LANES), load(columns, q + i, _LANES)
@@ -95,19 +109,27 @@ def _rotate(columns: ndarray, rank: int) -> None:
                 store(sums, 0, pp)
                 store(sums, 1, qq)
                 store(sums, 2, pq)
-                for lane in range(sums.shape[1]):
-                    half, cross = (sums[1, lane] - sums[0, lane]) / 2, sums[2, lane]
-                    # This sweep squares so small a cosine. A column of mere rounding has any.
-                    limit = 1e-16 * sums[0, lane] * sums[1, lane] + 1e-30 * half * half
-                    n_skew += cross * cross > limit
-                    radius = math.sqrt(half * half + cross * cross) + 1e-300
-                    tangent = cross / (half + math.copysign(radius, half))
-                    turn[0, lane] = cosine = 1 / math.sqrt(1 + tangent * tangent)
-                    turn[1, lane], turn[2, lane] = cosine * tangent, -cosine * tangent
-                c, s, minus = load(turn, 0, _LANES), load(turn, 1, _LANES), load(turn, 2, _LANES)
-                for i in range(2 * rank):
+                n_skew += _find_turns(flat)
+                c, s = load(sums, 0, _LANES), load(sums, 1, _LANES)
+                minus = s * -1.0
+                for i in range(rank):
                     a, b = load(columns, p + i, _LANES), load(columns, q + i, _LANES)
                     store(columns, p + i, a * c + b * minus)
                     store(columns, q + i, a * s + b * c)
         if n_skew == 0:
             return
+
+
+@summing_kernel
+def _find_turns(sums: ndarray) -> float:
+    """Replace two columns' squares and product by a cosine and sine. Count those that matter."""
+    n_skew = 0.0
+    for lane in range(_WIDTH):
+        pp, qq, pq = sums[lane], sums[_WIDTH + lane], sums[2 * _WIDTH + lane]
+        half = (qq - pp) / 2
+        # This sweep squares a smaller cosine. A column of mere rounding can have any.
+        n_skew += 1.0 if pq * pq > 1e-16 * pp * qq + 1e-30 * half * half else 0.0
+        side = abs(half) + math.sqrt(half * half + pq * pq) + 1e-150
+        inverse = 1 / math.sqrt(side * side + pq * pq)
+        sums[lane], sums[_WIDTH + lane] = side * inverse, (pq if half >= 0 else -pq) * inverse
+    return n_skew

@@ -39,7 +39,7 @@ def test_order_two_reaches_the_truncated_svd(form):
     X = random_dense((40, 30), 0.5)
     singular = np.linalg.svd(X, compute_uv=False)
     best = np.linalg.norm(singular[4:]) / np.linalg.norm(singular)
-    model = CPDecomposition(4, random_state=0).fit(form(X))
+    model = CPDecomposition(4, tol=1e-6, random_state=0).fit(form(X))
     assert model.relative_error_ == pytest.approx(best, abs=1e-6)
     model.set_params(tol=0, max_iter=300).fit(form(X))
     assert model.relative_error_ == pytest.approx(best, abs=1e-10)
