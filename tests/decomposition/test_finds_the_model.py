@@ -110,6 +110,16 @@ def test_slices_shorter_than_the_rank(form):
         assert_allclose(rows @ model.factors_[2].T, X, atol=2e-3)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_short_slices_with_noise(seed):
+    slices, factors = hard_slices(seed)
+    model = PARAFAC2(len(factors[1]), random_state=0)
+    usual = model.fit(slices).relative_error_
+    model.fit([*slices[:-2], slices[-2][:1], slices[-1][:2]])
+    assert model.relative_error_ == pytest.approx(model.history_["objective"][-1], rel=1e-3)
+    assert model.relative_error_ < 1.1 * usual
+
+
 @pytest.mark.parametrize("rank", [1, 3, 11])
 def test_polar_factors_against_the_svd(rank):
     Z, H = random_dense((19, rank + 2, rank)), random_dense((rank, rank))

@@ -9,6 +9,7 @@ sweep takes one preconditioned step for each row, at a cost of the entries times
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -241,13 +242,17 @@ class RatingsSolver(SweepSolver):
     plain: CPSolver
 
     def __post_init__(self) -> None:
-        self._data, self._bayes = self.plain.data, VariationalBayes(self.plain.data)
+        self._data = self.plain.data
         self._order = len(self._data.partition.shape)
         self.split = {
             place - self._order * n: rows
             for place, rows in self.plain.split.items()
             for n in (0, 1)
         }
+
+    @cached_property
+    def _bayes(self) -> VariationalBayes:
+        return VariationalBayes(self._data)
 
     def start(self, number: int, generator: np.random.Generator) -> State:
         bayes, init, rank, starts = self._bayes, self.plain.init, self.plain.rank, []

@@ -6,7 +6,7 @@ CP on the slices ``P[k].T @ X[k]``. Neither is ever formed: with ``Z[k] = X[k] @
 is ``Z[k] @ E[k]`` for a small matrix E[k], and all else follows from the Gram matrix of Z[k].
 
 A slice with fewer rows than the rank has only some rows of P[k]. The others are missing cells,
-filled in from the model. Their loadings, as a square matrix, follow the slice's weights in C.
+filled in from the model. Their loadings, padded to a square, follow the slice's weights in C.
 """
 
 import itertools
@@ -42,7 +42,7 @@ class Alignment(NamedTuple):
     projected: ndarray  # P[k].T @ X[k] @ V
     short: ndarray  # The slices that lack rows. The next two cover only those.
     real: ndarray  # The Gram matrix of Z's rows that are there.
-    missing: ndarray  # Z's others.
+    missing: ndarray  # Z's others, followed by zeros.
 
     def with_missing_rows(self, C: ndarray, mixing: ndarray) -> ndarray:
         """Append their loadings to the weights, given that Z[k] @ mixing[k] are all rows'."""
@@ -64,11 +64,6 @@ class Alignment(NamedTuple):
 
 def _are_short(heights: ndarray, rank: int) -> ndarray:
     return (heights > 0) & (heights < rank)
-
-
-def _nearest_orthonormal(matrices: ndarray) -> ndarray:
-    left, _, right = np.linalg.svd(matrices, full_matrices=False)
-    return left @ right
 
 
 class Parafac2Sweeps:
@@ -128,14 +123,16 @@ class Parafac2Sweeps:
         found: dict[int, ndarray] = {}
         for height in np.unique(heights):  # Slices of one height share a call to LAPACK.
             which = np.flatnonzero(heights == height)
-            rows = np.zeros((len(which), height + rank * (height < rank), rank))
+            rows = np.zeros((len(which), max(height, rank), rank))
             rows[:, :height] = Z[self.bounds[which, None] + np.arange(height)]
             if is_short[which[0]]:
-                rows[:, height:] = aligned.missing[aligned.short.searchsorted(which)]
-            P = _nearest_orthonormal((rows * C[which, None, :rank]) @ H.T)
-            if is_short[which[0]]:
-                P = _nearest_orthonormal(P[:, :rank] * (np.arange(rank) < height)[:, None])
-            found.update(zip(which, P, strict=True))
+                rows[:, height:] = aligned.missing[
+                    aligned.short.searchsorted(which), : rank - height
+                ]
+            left, _, right = np.linalg.svd(
+                (rows * C[which, None, :rank]) @ H.T, full_matrices=False
+            )
+            found.update(zip(which, left @ right, strict=True))
         return [found[k] for k in range(len(heights))]
 
     def stacked_rows(self, state: State, projections: list[ndarray] | None = None) -> ndarray:
@@ -205,7 +202,9 @@ class Parafac2Sweeps:
                 missing = C[short, rank:].reshape(-1, rank, rank) @ G
             else:  # At first the missing rows take the directions that the real ones leave.
                 E = self._polar(real, weights[short], H)
-                missing = (np.eye(rank) - E.mT @ real @ E) @ (H * weights[short, None]) @ G
+                left = np.linalg.eigh(E.mT @ real @ E)[1].mT
+                left *= (np.arange(rank) < rank - heights[short, None])[..., None]
+                missing = left @ (H * weights[short, None]) @ G
             grams_of_Z = grams_of_Z.copy()
             grams_of_Z[short] += missing.mT @ missing
         E = self._polar(grams_of_Z, weights, H)
