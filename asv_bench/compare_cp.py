@@ -8,11 +8,12 @@ import sys
 import time
 import tracemalloc
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pygenten
 import pyttb
-from benchmarks.problems import dense_problem, sparse_problem
+from benchmarks.problems import dense_problem, real_events, sparse_problem
 from tensorly.decomposition import parafac
 
 from sklearn_decentral import CPDecomposition, SparseTensor
@@ -41,7 +42,13 @@ def show(case, ours, peer, peer_name):
 
 
 def plain_sweeps(X, rank, n_sweeps, n_threads=1):
-    settings = {"init": "random", "extrapolate": False, "n_threads": n_threads, "random_state": 0}
+    settings = {
+        "alpha": 0,
+        "init": "random",
+        "extrapolate": False,
+        "n_threads": n_threads,
+        "random_state": 0,
+    }
     CPDecomposition(rank, tol=0, max_iter=n_sweeps, **settings).fit(X)
 
 
@@ -78,16 +85,23 @@ def targets():
 
 
 def fits():
-    for name in ("G1", "Enron-shaped"):
-        problem = sparse_problem(name)
-        theirs = to_genten(SparseTensor(*problem))
-        model = CPDecomposition(16, tol=0, max_iter=50, n_threads=1, random_state=0)
-        times = median_seconds(
-            lambda model=model, problem=problem: model.fit(SparseTensor(*problem)),
-            partial(genten_sweeps, theirs, 16, 50),
-            repeats=3,
-        )
-        show(f"50-sweep fit, {name}", *times, "GenTen")
+    """Default fits from unsorted coordinates, beside GenTen at tol=1e-6, over three seeds."""
+    real = {name: real_events(f"{name}.csv.gz") for name in ("enron_emails", "umls_triples")}
+    skewed = {name: sparse_problem(name) for name in ("Short", "Graph", "Enron-shaped")}
+    for (name, problem), rank in product((real | skewed).items(), (10, 50)):
+        theirs, rows = to_genten(SparseTensor(*problem)), []
+        CPDecomposition(rank, n_threads=1).fit(SparseTensor(*problem))  # Loads the kernels.
+        for seed in (1, 2, 3):
+            start = time.perf_counter()
+            model = CPDecomposition(rank, n_threads=1, random_state=seed).fit(
+                SparseTensor(*problem)
+            )
+            middle = time.perf_counter()
+            course = pygenten.cp_als(theirs, rank=rank, tol=1e-6, seed=seed, printitn=0)[-1]
+            errors = model.relative_error_, 1 - course.lastEntry().fit
+            rows.append([middle - start, time.perf_counter() - middle, *errors])
+        own, peer, *errors = np.median(rows, axis=0)
+        show(f"fit, {name}, rank {rank}, error {errors[0] - errors[1]:+.4f}", own, peer, "GenTen")
 
 
 def tensorly_sweeps(X, rank, n_sweeps):

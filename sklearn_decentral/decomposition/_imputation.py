@@ -50,7 +50,12 @@ class Imputation(SweepSolver):
         inner = self._solver.sweep(state[:-1])
         model = self._solver.rebuild(inner).reshape(self._cells.shape)
         values = model.take(self.data.missing).astype(self.data.dtype, copy=False)
-        return Iterate([*inner.state, values], (inner, state[-1]), self.data.observed_error(model))
+        return Iterate(
+            [*inner.state, values],
+            (inner, state[-1]),
+            self.data.observed_error(model),
+            inner.coarseness,
+        )
 
     def describe(self, iterate: Iterate) -> Attributes:
         inner, values = iterate.derived

@@ -77,7 +77,7 @@ class TensorDecomposition(Decomposition):
         -------
         ndarray with one row for each sample
             The loadings, which carry the weights. A ``Shard`` of them for a ``Shard``. A sample
-            with no observed cell gets NaN.
+            with no observed cell gets NaN, or in a model of ratings zeros.
         """
         if is_empty_shard(X):
             return np.empty((0, self._n_features_out), self.factors_[-1].dtype)
@@ -93,7 +93,8 @@ class TensorDecomposition(Decomposition):
                 loadings[rows] = model.fold_in(
                     data if len(batches) == 1 else self._as_data(tensor[rows])
                 )
-        loadings[is_blank] = np.nan
+        if not model.predicts_strangers:
+            loadings[is_blank] = np.nan
         return loadings
 
     def inverse_transform(self, X: Any) -> Any:

@@ -15,7 +15,7 @@ from .tucker._hooi import OrthogonalIteration
 from .tucker._start import hosvd_start
 
 # Relative errors. Above the last there is too much noise for a component to hide beneath others.
-_EXACT_FIT, _CLOSE_FIT, _FAIR_FIT = 2e-6, 0.05, 0.5
+_EXACT_FIT, CLOSE_FIT, _FAIR_FIT = 2e-6, 0.05, 0.5
 _SMALL, _LARGE = 1 << 17, 1 << 22  # Numbers in a projection. Only a close fit is worth a large one.
 
 
@@ -26,7 +26,7 @@ def compress(data: Data, rank: int, error: float, generator: np.random.Generator
     largest = max(n * math.prod(ranks) // r for n, r in zip(shape, ranks, strict=True))
     if rank == 1 or not _EXACT_FIT < error < _FAIR_FIT:
         return None
-    if largest > max(_LARGE if error < _CLOSE_FIT else _SMALL, data.n_observed / 8):
+    if largest > max(_LARGE if error < CLOSE_FIT else _SMALL, data.n_observed / 8):
         return None
     method = OrthogonalIteration(data)
     return method.sweep(hosvd_start(method, ranks, generator))
@@ -37,11 +37,11 @@ def hides_more(error: float, bound: float, share_free: float) -> bool:
     return error**2 - bound**2 > 1.2 * min(share_free, 0.1) * error**2
 
 
-def whiten(gram: ndarray, floor: float = 0) -> tuple[ndarray, ndarray]:
+def whiten(gram: ndarray, floor: float = 0, power: float = 1) -> tuple[ndarray, ndarray]:
     """Return that map for a mode's Gram matrix, and the one that takes a factor back.
 
     Directions with less energy than ``floor`` are noise, and stay small.
     """
     energies, vectors = np.linalg.eigh(gram)
-    sizes = np.sqrt(energies.clip(0) + max(floor, 1e-15 * energies[-1], 1e-300))
+    sizes = (energies.clip(0) + max(floor, 1e-15 * energies[-1], 1e-300)) ** (power / 2)
     return vectors / sizes, vectors * sizes

@@ -155,3 +155,16 @@ def test_dedicom_of_many_slices():
     model = DEDICOM(3, random_state=0).fit(X)
     assert model.relative_error_ < 1e-3
     assert factor_match_score([model.loadings_] * 2, [A] * 2, use_weights=False) > 0.99
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_exact_fit_gets_no_ridge():
+    model = CPDecomposition(5, random_state=0).fit(np.random.default_rng(7).random((3, 3, 3)))
+    assert model.alpha_ == 0
+    assert model.relative_error_ < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_degeneracy_in_float32(seed):
+    model = CPDecomposition(random_state=seed).fit(degenerate(5e-4).astype(np.float32))
+    assert lowest_congruence(model) > -0.85

@@ -45,10 +45,11 @@ def adjust_ridge(data: Data, factors: list[ndarray], ridge: Ridge, has_ended: bo
         if not ridge.diverged and error > 1.1 * ridge.first_error + 1e-6 * total:
             return Ridge(n_lifted=max(ridge.n_lifted + 1, 2))
         return ridge._replace(alpha=ridge.alpha * min(max(growth, 2), _MOST_GROWTH))
-    diverges = cancelling > _BEYOND_DOUBT and error > 10 * np.finfo(data.dtype).eps ** 0.7 * total
+    if error < max(10 * np.finfo(data.dtype).eps, 1e-10) * total:  # An exact fit has its optimum.
+        return None
     share = min(_FIRST_RIDGE, math.sqrt(error / total + 1e-14) / 100)
     first = share * math.ldexp(size, data.exponent) ** (2 - 2 / order)
-    return Ridge(first, error, diverges, ridge.n_lifted)
+    return Ridge(first, error, cancelling > _BEYOND_DOUBT, ridge.n_lifted)
 
 
 def _measure(data: Data, factors: list[ndarray]) -> ndarray:

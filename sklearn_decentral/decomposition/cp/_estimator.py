@@ -37,8 +37,9 @@ class CPDecomposition(TensorDecomposition):
     ----------
     n_components : int, default=2
         The rank.
-    tol : float, default=1e-7
-        Stop when a plain sweep lowers the relative error by less. 0 runs ``max_iter`` sweeps.
+    tol : float, default=1e-4
+        Stop when a plain sweep lowers the relative error e by less than about the share
+        ``tol * min(e, 0.2)`` of itself. 0 runs ``max_iter`` sweeps.
     max_iter : int, default=1000
         The most sweeps from one start.
     init : {"orthogonal", "random"} or list of arrays, default="orthogonal"
@@ -53,9 +54,11 @@ class CPDecomposition(TensorDecomposition):
         Keep all factors nonnegative, or those of some modes, given by position or name.
     loss : {"squared_error", "poisson"}, default="squared_error"
         "poisson" maximizes the likelihood of counts, and makes all factors nonnegative.
-    alpha : float, default=0
+    alpha : float or "auto", default="auto"
         Add ``alpha`` times the factors' sum of squares to the squared error, with each weight
-        spread evenly over the modes.
+        spread evenly over the modes. "auto" is 0, or about the least that keeps components from
+        cancelling each other. With ``unlisted="missing"`` it makes the model a recommender, with
+        biases and a penalty that the data chooses.
     unlisted : {"zero", "missing"}, default="zero"
         What the cells are that a sparse tensor does not list. In a dense one, NaN or a mask means
         missing.
@@ -81,6 +84,11 @@ class CPDecomposition(TensorDecomposition):
     factors_ : list of ndarray
         For each mode, a matrix of shape (length, n_components) with unit columns. In modes 1 and
         up, each column's largest entry is positive.
+    alpha_ : float
+        The ridge used.
+    offset_ : float
+    biases_ : list of ndarray, or None
+        A recommender adds the offset, and one bias from each mode, to every cell.
     components_ : ndarray of shape (n_components, n_features)
         Each component over one flattened sample. Dense, and computed on access.
     relative_error_ : float

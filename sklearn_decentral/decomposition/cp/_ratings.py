@@ -7,7 +7,6 @@ sweep takes one preconditioned step for each row, at a cost of the entries times
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,8 +20,8 @@ from .._loop import Loop, polish
 from ..data._data import Data
 from ._solver import CPSolver, describe_model
 
-_COARSE = 101  # Values on a scale with so few steps are rounded, and thus never free of noise.
 _NOISE_FREE, _PROBING_SWEEPS = 0.02, 100  # A share of the values' variance.
+_PLAINLY_NOISY, _MANY = 0.3, 10_000  # Another such share, and a number of cells.
 _FIRST_RANK, _UNTUNED_SWEEPS, _SWEEPS_A_RANK = 8, 6, 12
 _FIRST_SHARE = 0.05  # Of the variance, for a new component.
 _COARSENESS = 200  # Predictions settle long before the last priors do.
@@ -62,6 +61,7 @@ class VariationalBayes:
 
     def adopt(self, factors: State, noise: float) -> State:
         """Start from a plain model with this variance of the noise."""
+        noise = max(noise, self._floor)
         squares = np.array(
             [
                 self.data.gram(f, m).diagonal() / n
@@ -112,6 +112,11 @@ class VariationalBayes:
         for wide, narrow in zip(state, old or [], strict=False):
             wide[:, : narrow.shape[1] - 1], wide[:, -1] = narrow[:, :-1], narrow[:, -1]
         return self._settle(state)
+
+    def unexplained(self, state: State) -> float:
+        """Return the share of the values' variance that a model leaves."""
+        squares = self.data.sum_squares(self.sweep(state).derived)
+        return squares / (self.data.n_observed * self.variance or 1)
 
     def _count_alive(self, state: State) -> int:
         """A component has faded if it is far smaller than its doubt."""
@@ -255,36 +260,26 @@ class RatingsSolver(SweepSolver):
         return VariationalBayes(self._data)
 
     def start(self, number: int, generator: np.random.Generator) -> State:
-        bayes, init, rank, starts = self._bayes, self.plain.init, self.plain.rank, []
-        for probe, noise in self._probe(number, generator):
-            if noise <= _NOISE_FREE * bayes.variance:
+        """From small random components it finds those of a large matrix, but not always others."""
+        data, bayes, plain = self._data, self._bayes, self.plain
+        if isinstance(plain.init, str):
+            starts = [bayes.start(plain.rank, generator)]
+        else:
+            starts = [bayes.draw(None, plain.rank, generator, plain.init)]
+        n_spare = data.n_observed - plain.rank * (sum(bayes.n_rows) - self._order + 1)
+        is_ample = self._order == 2 and data.n_observed > _MANY
+        if n_spare <= 0 or (is_ample and bayes.unexplained(starts[0]) > _PLAINLY_NOISY):
+            return starts[0]
+        for attempt in range(2):
+            start = plain.start(number + attempt, generator)
+            probe = polish(plain.sweep, start, _PROBING_SWEEPS, tol=1e-2)
+            noise, is_wild = probe.error**2 * data.sum_of_squares / n_spare, plain.is_wild(probe)
+            if noise <= _NOISE_FREE * bayes.variance and not is_wild:
                 return probe.state
-            starts.append(bayes.adopt(probe.state, noise))
-        starts.append(
-            bayes.start(rank, generator)
-            if isinstance(init, str)
-            else bayes.draw(None, rank, generator, init)
-        )
-        return (
-            starts[0]
-            if len(starts) == 1
-            else Loop(starts.__getitem__, bayes.sweep, _SWEEPS_A_RANK, 0, len(starts)).run().state
-        )
-
-    def _probe(
-        self, number: int, generator: np.random.Generator
-    ) -> Iterator[tuple[Iterate, float]]:
-        """Yield plain fits that stay tame, with the variance of their noise."""
-        data, plain = self._data, self.plain
-        steps = data.partition.comm.share(np.unique(data.block.values)[: _COARSE + 1].tolist())
-        is_coarse = len(set().union(*steps)) <= min(_COARSE, data.n_observed / 20)
-        n_spare = data.n_observed - plain.rank * (sum(self._bayes.n_rows) - self._order + 1)
-        for attempt in range(0 if is_coarse or n_spare <= 0 else 2):
-            probe = polish(
-                plain.sweep, plain.start(number + attempt, generator), _PROBING_SWEEPS, tol=1e-2
+            starts.append(
+                bayes.adopt(start if is_wild else probe.state, max(noise, 1e-3 * bayes.variance))
             )
-            if not plain.is_wild(probe):
-                yield probe, probe.error**2 * data.sum_of_squares / n_spare
+        return Loop(starts.__getitem__, bayes.sweep, _SWEEPS_A_RANK, 0, len(starts)).run().state
 
     def sweep(self, state: State) -> Iterate:
         return (self.plain if len(state) == self._order else self._bayes).sweep(state)

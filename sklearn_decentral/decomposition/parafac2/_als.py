@@ -31,6 +31,7 @@ from ..data._data import Data
 from ..data._held_tensor import local_data
 from ._polar import solve_polar
 
+_COARSENESS = 0.05  # P takes up most of a move of the other factors, so a sweep gains little.
 _MOST_FOLD_IN_STEPS = 500
 _FLATTEST = {"float64": 1e-22, "float32": 1e-8}  # Ratios of squared singular values.
 
@@ -107,7 +108,7 @@ class Parafac2Sweeps:
         inner = np.einsum("ij,ij", product, factors[-1], dtype=np.float64)
         error = data.relative_error(data.sum_of_squares - 2 * inner + np.sum(math.prod(grams)))
         C = aligned.with_missing_rows(C, mixing) if self._has_short_slices(rank) else C
-        return Iterate([C, H, *factors[1:]], (origin, factors[0]), error)
+        return Iterate([C, H, *factors[1:]], (origin, factors[0]), error, _COARSENESS)
 
     def rebuild(self, iterate: Iterate) -> ndarray:
         """Return the dense model of the stacked slices."""

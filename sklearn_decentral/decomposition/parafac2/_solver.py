@@ -1,25 +1,21 @@
 """A PARAFAC2 fit: its start, and the model that it returns."""
 
-import math
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from ...base import Attributes
-from ...tensor.blocks._dense import DenseBlock, multiply_mode
 from .._contracts import Iterate, State, SweepSolver
 from .._kruskal import canonical_form, squared_distance
 from .._loop import polish
 from .._signs import signs_of_sums
-from .._whitening import compress, hides_more, whiten
 from ..cp._als import AlternatingLeastSquares
 from ..cp._start import random_start
-from ..data._data import Data, scale_block
-from ..tucker._hooi import unfold
+from ..data._data import Data
 from ._als import Parafac2Sweeps
+from ._leap import solve_whitened
 
-_SWEEPS = 80
+_SWEEPS_AFTER_A_LEAP = 40
 _POWER_SWEEPS = {"orthogonal": 5, "random": 0}
 
 
@@ -44,51 +40,9 @@ class Parafac2Solver(Parafac2Sweeps, SweepSolver):
         return [np.ones((self.split[0], self._rank)), np.eye(self._rank), *shared]
 
     def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
-        """Fit the slices afresh with their shared modes compressed and whitened."""
-        data, rank, comm = self.data, self._rank, self.data.partition.comm
-        if (compressed := compress(data, rank, iterate.error, generator)) is None:
+        if (state := solve_whitened(self.data, self._rank, iterate.error, generator)) is None:
             return None
-        bases, (n_rows, *lengths) = compressed.state[1:], data.partition.shape
-        rows = data.block.project([None, *bases]).astype(np.float64, order="C")
-        bound = data.relative_error(data.sum_of_squares - data.sum_squares(rows.ravel()))
-        n_free = (
-            n_rows * (math.prod(rows.shape[1:]) - rank)
-            + sum(comm.share(self.split[0])) * rank**2 / 2
-        )
-        if not hides_more(iterate.error, bound, n_free / (n_rows * math.prod(lengths))):
-            return None
-        for mode in range(1, rows.ndim):
-            matrix = unfold(rows, mode)
-            forth, back = map(comm.follow_first, whiten(comm.sum(matrix @ matrix.T)))
-            rows, bases[mode - 1] = multiply_mode(rows, forth, mode), bases[mode - 1] @ back
-        partition = replace(data.partition, shape=(n_rows, *rows.shape[1:]))
-        white = replace(
-            scale_block(DenseBlock(rows, data.n_threads), partition, data.n_threads),
-            bounds=self.bounds,
-        )
-
-        def attempt(nonnegative: frozenset[int]) -> Iterate:
-            turns = [
-                np.linalg.qr(generator.normal(size=(rank, rank)))[0][:n] for n in rows.shape[1:]
-            ]
-            start = [np.ones((self.split[0], rank)), np.eye(rank), *map(comm.follow_first, turns)]
-            return polish(
-                Parafac2Sweeps(replace(white, nonnegative=nonnegative)).sweep, start, _SWEEPS
-            )
-
-        # Weights of one sign avoid the many minima in which some slices have a component flipped.
-        C, H, *small = min(
-            map(attempt, [frozenset({0}), self.nonnegative & {0}]), key=lambda found: found.error
-        ).state
-        shared = [
-            (basis @ factor).astype(data.dtype) for basis, factor in zip(bases, small, strict=True)
-        ]
-        for mode in self.nonnegative - {0}:
-            shared[mode - 2] = shared[mode - 2] * (
-                signs := signs_of_sums(shared[mode - 2].T).T
-            ).astype(data.dtype)
-            H, C = H * signs, C[:, :rank]
-        return polish(self.sweep, [C, H, *shared], _SWEEPS // 2, iterate.error).state
+        return polish(self.sweep, state, _SWEEPS_AFTER_A_LEAP, iterate.error).state
 
     def describe(self, iterate: Iterate) -> Attributes:
         data, comm = self._with_gaps, self.data.partition.comm

@@ -44,8 +44,9 @@ class TuckerDecomposition(TensorDecomposition):
     max_error : float, default=None
         Choose small ranks whose relative error is at most this. Of ``n_components``, only the
         modes left whole then count.
-    tol : float, default=1e-7
-        Stop when a sweep lowers the relative error by less. 0 runs ``max_iter`` sweeps.
+    tol : float, default=1e-4
+        Stop when a sweep lowers the relative error e by less than about the share
+        ``tol * min(e, 0.2)`` of itself. 0 runs ``max_iter`` sweeps.
     max_iter : int, default=500
     init : {"hosvd", "random"} or list of arrays, default="hosvd"
         A randomized, sequentially truncated HOSVD; random factors; or one factor for each mode.

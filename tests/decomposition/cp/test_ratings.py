@@ -116,3 +116,18 @@ def test_equal_ratings(value):
     cells = stars(0, (30, 20), 300)[0]
     model = recommender().fit(SparseTensor(cells, np.full(cells.shape[1], value), (30, 20)))
     assert_allclose(model.predict_entries(np.indices((30, 20)).reshape(2, -1)), value, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(30, 30, 30), (50, 40), (300, 250)])
+@pytest.mark.parametrize("lowest", [-2, 1])
+def test_completion_of_whole_numbers_is_exact(shape, lowest):
+    generator = np.random.default_rng(0)
+    X = tensorly.cp_to_tensor((None, [generator.integers(lowest, 4, (n, 3)) * 1.0 for n in shape]))
+    cells = np.nonzero(generator.random(shape) < (0.1 if len(shape) > 2 else 0.4))
+    model = recommender(3).fit(SparseTensor(cells, X[cells], shape))
+    assert rmse(tensorly.cp_to_tensor(model.to_tensorly()), X) < 1e-4 * X.std()
+
+
+def test_a_sample_without_ratings_gets_the_priors_mean():
+    cells, values, _ = stars(2, (80, 60), 2500)
+    assert not recommender().fit_transform(SparseTensor(cells, values, (81, 60)))[-1].any()
