@@ -255,6 +255,8 @@ OVER_MPI = [
     large_shards_move_in_rounds,
     a_long_modes_factor_stays_at_home,
     decompositions.further_variants_give_the_serial_model,
+    decompositions.default_fits_leap_and_mend_together,
+    decompositions.ratings_give_the_serial_model,
     linear.shards_minimize_the_pooled_objective,
     linear.compression_gives_the_serial_coefficients,
     linear.extreme_rows_keep_their_weight,
