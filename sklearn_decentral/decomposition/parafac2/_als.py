@@ -133,7 +133,10 @@ class Parafac2Sweeps:
             left, _, right = np.linalg.svd(
                 (rows * C[which, None, :rank]) @ H.T, full_matrices=False
             )
-            found.update(zip(which, left @ right, strict=True))
+            P = left @ right
+            if is_short[which[0]]:  # Any basis of the rest fits. Do not let rounding choose one.
+                P[:, height:] = np.linalg.qr(P[:, :height].mT, "complete").Q.mT[:, height:]
+            found.update(zip(which, P, strict=True))
         return [found[k] for k in range(len(heights))]
 
     def stacked_rows(self, state: State, projections: list[ndarray] | None = None) -> ndarray:
