@@ -120,6 +120,13 @@ def test_short_slices_with_noise(seed):
     assert model.relative_error_ < 1.1 * usual
 
 
+def test_a_short_slice_of_zeros_has_no_weight():
+    slices, factors = hard_slices(0)
+    model = PARAFAC2(len(factors[1]), random_state=0).fit([*slices, 0 * slices[0][:1]])
+    assert_allclose(model.factors_[0][-1], 0, atol=1e-12)
+    assert_allclose(model.transform([0 * slices[0][:1]]), 0, atol=1e-12)
+
+
 @pytest.mark.parametrize("rank", [1, 3, 11])
 def test_polar_factors_against_the_svd(rank):
     Z, H = random_dense((19, rank + 2, rank)), random_dense((rank, rank))

@@ -204,15 +204,23 @@ class Parafac2Sweeps:
         if len(short):
             if C.shape[1] > rank:
                 missing = C[short, rank:].reshape(-1, rank, rank) @ G
-            else:  # At first the missing rows take the directions that the real ones leave.
-                E = self._polar(real, weights[short], H)
-                left = np.linalg.eigh(E.mT @ real @ E)[1].mT
-                left *= (np.arange(rank) < rank - heights[short, None])[..., None]
-                missing = left @ (H * weights[short, None]) @ G
+            else:
+                missing = self._guess_missing(real, heights[short], weights[short], H, G)
             grams_of_Z = grams_of_Z.copy()
             grams_of_Z[short] += missing.mT @ missing
         E = self._polar(grams_of_Z, weights, H)
         return Alignment(E, E.mT @ grams_of_Z, short, real, missing)
+
+    def _guess_missing(
+        self, real: ndarray, heights: ndarray, C: ndarray, H: ndarray, G: ndarray
+    ) -> ndarray:
+        """Give them the directions that the real rows leave, at the real rows' scale."""
+        E = self._polar(real, C, H)
+        rows = np.linalg.eigh(E.mT @ real @ E)[1].mT @ (H * C[:, None]) @ G
+        is_missing = (np.arange(len(H)) < len(H) - heights[:, None])[..., None]
+        modelled = np.sum(rows**2, axis=(1, 2), where=~is_missing)
+        squares = real.trace(axis1=1, axis2=2) / np.where(modelled > 0, modelled, np.inf)
+        return rows * is_missing * np.sqrt(squares)[:, None, None]
 
     def _has_short_slices(self, rank: int) -> bool:
         """Tell whether any rank has one."""
