@@ -36,7 +36,10 @@ def solve_core(
     noise = (
         compressed.error**2 * data.sum_of_squares / min(max(shape), math.prod(shape) / max(shape))
     )
-    tries = (_solve(core, rank, floor, generator) for floor in (noise, 0))
+    # Where every direction stands well above the noise, both floors pose the same problem.
+    weakest = np.linalg.svdvals(unfold(core, 0))[-1] ** 2
+    floors = [noise, 0][: data.partition.comm.follow_first(1 + int(weakest < 10 * noise))]
+    tries = (_solve(core, rank, floor, generator) for floor in floors)
     small = min(tries, key=lambda iterate: iterate.error).state
     small = [data.partition.comm.follow_first(f / (np.abs(f).max(axis=0) + 1e-300)) for f in small]
     return [
