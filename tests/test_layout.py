@@ -14,6 +14,7 @@ LAYERS = [
     ["distributed"],
     ["base"],
     ["tensor", "topology"],
+    ["constraints"],
     ["decomposition", "embedding", "sgd"],
     ["metrics"],
     ["model_selection"],

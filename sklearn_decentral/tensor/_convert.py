@@ -65,7 +65,7 @@ def as_tensor(X: Any, *, ensure_2d: bool = True) -> Tensor:
     return np.asarray(X)
 
 
-def as_factor(given: Any, labels: Labels = None) -> np.ndarray:
+def as_factor(given: Any, labels: Labels = None, what: str = "init") -> np.ndarray:
     """Convert a factor, with NaN for a mask. A table's rows are put in the order of ``labels``."""
     factor, own = np.array(masked_as_nan(given), np.float64), read_labels(given)[0]
     # A default index is what a table gets that was made from the bare factor.
@@ -73,7 +73,7 @@ def as_factor(given: Any, labels: Labels = None) -> np.ndarray:
         return factor
     if (rows < 0).any():
         absent = np.asarray(labels)[rows < 0]
-        raise ValueError(f"init has no row for {len(absent)} labels, such as {absent[0]!r}.")
+        raise ValueError(f"{what} has no row for {len(absent)} labels, such as {absent[0]!r}.")
     return factor[rows]
 
 

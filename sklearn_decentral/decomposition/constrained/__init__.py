@@ -1,0 +1,1 @@
+"""Block descent under constraints, for every model that is a sum of components."""
