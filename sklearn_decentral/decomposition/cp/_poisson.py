@@ -26,6 +26,14 @@ _COARSENESS = 0.1  # A plain sweep gains far less than one of least squares.
 _MOST_NEWTON_STEPS = 100
 
 
+def by_events(weights: ndarray, factors: list[ndarray]) -> tuple[ndarray, list[ndarray]]:
+    """Order nonnegative components by their sums over all cells, the largest first."""
+    events = math.prod((f.sum(axis=0, dtype=float) for f in factors), start=weights.astype(float))
+    # Rounded, so that equal sums come in the same order on every backend.
+    order = np.argsort(-np.round(events / (events.max() or 1), 12), kind="stable")
+    return weights[order], [factor.take(order, axis=1) for factor in factors]
+
+
 class PoissonSolver:
     """The error is the root of the deviance, relative to that of a model with one rate for all."""
 
@@ -64,7 +72,7 @@ class PoissonSolver:
         factors = [np.exp(np.minimum(logarithms, 80)) for logarithms in state]
         for mode in range(len(factors)):
             exposure = self._exposure(factors, mode)
-            rates = np.maximum(block.model_values(factors), np.finfo(data.dtype).tiny ** 0.8)
+            rates = self._rates(factors)
             ratios = block.with_values(block.values / rates).mttkrp(factors, mode)
             ratios = data.partition.sum_over_entries(mode, ratios)
             old, new = (
@@ -90,6 +98,16 @@ class PoissonSolver:
     def factors(self, iterate: Iterate) -> list[ndarray]:
         return [factor * bool(self._total) for factor in iterate.derived]
 
+    def deviance(self, factors: list[ndarray]) -> float:
+        """Return that of local data, in the user's units."""
+        expected = np.sum(factors[0] * self._exposure(factors, 0), dtype=np.float64)
+        likelihood = np.sum(self.block.values * np.log(self._rates(factors), dtype=np.float64))
+        return math.ldexp(2 * max(expected - likelihood + self._saturated, 0), self.data.exponent)
+
+    def null_deviance(self) -> float:
+        """Return that of one rate for all cells, or for constant data a little more than 0."""
+        return math.ldexp(2 * self._unit, self.data.exponent)
+
     def solve_samples(self, state: list[ndarray], weights: ndarray | None = None) -> ndarray:
         """Solve for mode 0 alone, exactly, by Newton's method on each sample."""
         data, block = self.data, self.block
@@ -114,6 +132,9 @@ class PoissonSolver:
             data.n_threads,
         )
         return out.astype(data.dtype, copy=False)
+
+    def _rates(self, factors: list[ndarray]) -> ndarray:
+        return np.maximum(self.block.model_values(factors), np.finfo(self.data.dtype).tiny ** 0.8)
 
     def _exposure(self, factors: list[ndarray], mode: int) -> ndarray:
         data = self.data

@@ -1,0 +1,69 @@
+"""A CP model that was fitted by its deviance."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+
+from ....losses import Loss
+from ....tensor._convert import Tensor
+from ...data._data import Data
+from .._model import CPModel
+from .._poisson import PoissonSolver
+from ._newton import BlockNewton, check_size
+from ._objective import Point
+from ._solver import newton_for
+
+_MOST_STEPS = 200
+
+
+@dataclass
+class GeneralModel(CPModel):
+    """Its values are the cells' means, which the loss's link gives."""
+
+    criterion: Loss
+
+    is_linear = False
+
+    def evaluate(self, coords: ndarray) -> ndarray:
+        return self.criterion.mean(super().evaluate(coords))
+
+    def rebuild(self, loadings: ndarray) -> ndarray:
+        return self.criterion.mean(super().rebuild(loadings))
+
+    def fold_in(self, data: Data) -> ndarray:
+        newton, point, scales = self._fit_samples(data)
+        return np.ldexp(point.factors[0] * scales, newton.data.exponent).astype(data.dtype)
+
+    def deviances(self, data: Data) -> tuple[float, float]:
+        """Return that of new samples' best model, and that of their mean, in a common unit."""
+        newton, point, _ = self._fit_samples(data)
+        return newton.objective.deviance(point), newton.objective.null_deviance()
+
+    def null_deviance(self, data: Data) -> float:
+        return newton_for(data, self.criterion, self.alpha).objective.null_deviance()
+
+    def check_room(self, samples: Tensor) -> None:
+        super().check_room(samples)
+        check_size(samples, len(self.weights))
+
+    def _fit_samples(self, data: Data) -> tuple[BlockNewton, Point, ndarray]:
+        """Also return what turns the point's first factor into loadings."""
+        newton = newton_for(replace(data, nonnegative=self.nonnegative), self.criterion, self.alpha)
+        # The ridge saw each weight spread evenly over the modes.
+        order = len(self.factors)
+        lengths = self.weights.astype(float) ** (1 / order) if self.alpha else self.weights > 0
+        shared = [(factor * lengths).astype(data.dtype) for factor in self.factors[1:]]
+        return newton, newton.solve_samples(shared, _MOST_STEPS), lengths ** (order - 1.0)
+
+
+@dataclass
+class PoissonModel(CPModel):
+    """Its deviance over a sparse tensor's zeros is a plain sum, which needs no sample."""
+
+    def deviances(self, data: Data) -> tuple[float, float]:
+        solver = PoissonSolver(data)
+        return solver.deviance(self._solve(data)), solver.null_deviance()
+
+    def null_deviance(self, data: Data) -> float:
+        return PoissonSolver(data).null_deviance()
