@@ -5,7 +5,8 @@
 Every fit runs to its own default end. Its deviance is then measured over all cells, as a share of
 that of the planted model. Huber's threshold and the dispersion are fixed, since the peers cannot
 estimate them. GenTen has neither loss, and pyttb's gradient of the second is replaced by the true
-one. pyttb's Adam takes minutes on the sparse problems, so it runs only with ``--adam``.
+one. On the sparse problems the peers' Adam takes minutes, so it has one seed and is cut off after
+a number of epochs, unless ``--whole`` is given. If its deviance is still higher, the ratio is a bound.
 """
 
 import logging
@@ -25,6 +26,7 @@ from scipy.special import expit
 from sklearn_decentral import CPDecomposition, SparseTensor, losses
 
 RANK, SEEDS = 5, (1, 2, 3)
+PYTTB_EPOCHS, GENTEN_EPOCHS = (1000, 100) if "--whole" in sys.argv else (3, 15)
 LOSSES = {
     "bernoulli": losses.Bernoulli(),
     "gamma": losses.Gamma(),
@@ -108,13 +110,16 @@ def ours(name, X, seed):
 
 def with_pyttb(name, X, seed):
     np.random.seed(seed)  # noqa: NPY002  # It has no other.
-    optimizer = LBFGSB() if isinstance(X, pyttb.tensor) else Adam(printitn=0)
+    optimizer = (
+        LBFGSB() if isinstance(X, pyttb.tensor) else Adam(max_iters=PYTTB_EPOCHS, printitn=0)
+    )
     model = pyttb.gcp_opt(X, RANK, PYTTB[name], optimizer, printitn=0)[0]
     return model.weights, model.factor_matrices
 
 
 def with_genten(name, X, seed):
-    solve = pygenten.gcp_opt if isinstance(X, pygenten.Tensor) else pygenten.gcp_sgd
+    adam = partial(pygenten.gcp_sgd, maxiters=GENTEN_EPOCHS)
+    solve = pygenten.gcp_opt if isinstance(X, pygenten.Tensor) else adam
     with silence():
         model = solve(X, rank=RANK, type=GENTEN[name], seed=seed, printitn=0)[0]
     model = pygenten.make_ttb_ktensor(model)
@@ -135,9 +140,7 @@ def compare(kind, name):
         coords = np.nonzero(X)
         own = SparseTensor(coords, X[coords], X.shape)
         theirs = pyttb.sptensor(np.column_stack(coords), X[coords][:, None], X.shape)
-    fits = {"ours": partial(ours, name, own)}
-    if kind == "dense" or "--adam" in sys.argv:
-        fits["pyttb"] = partial(with_pyttb, name, theirs)
+    fits = {"ours": partial(ours, name, own), "pyttb": partial(with_pyttb, name, theirs)}
     if name in GENTEN:
         convert = pygenten.make_gt_tensor if kind == "dense" else pygenten.make_gt_sptensor
         fits["GenTen"] = partial(with_genten, name, convert(theirs))
@@ -145,6 +148,8 @@ def compare(kind, name):
     rows, planted = {who: [] for who in fits}, deviance(name, X, truth)
     for seed in SEEDS:
         for who, fit in fits.items():
+            if kind == "sparse" and who != "ours" and rows[who]:
+                continue
             start = time.perf_counter()
             model = fit(seed)
             seconds = time.perf_counter() - start

@@ -1,6 +1,14 @@
 """Fast scikit-learn estimators that give the same model on a laptop and on a cluster."""
 
-from .decomposition import DEDICOM, PARAFAC2, CPDecomposition, TuckerDecomposition
+from .decomposition import (
+    CANDELINC,
+    DEDICOM,
+    INDSCAL,
+    PARAFAC2,
+    PARALIND,
+    CPDecomposition,
+    TuckerDecomposition,
+)
 from .distributed import Shard
 from .embedding import WordRankEmbedding
 from .sgd import DPSGDClassifier, DPSGDKerasClassifier, DPSGDRegressor
@@ -9,8 +17,11 @@ from .utils._public import publish
 
 __version__ = "0.1.0"
 __all__ = [
+    "CANDELINC",
     "DEDICOM",
+    "INDSCAL",
     "PARAFAC2",
+    "PARALIND",
     "CPDecomposition",
     "DPSGDClassifier",
     "DPSGDKerasClassifier",

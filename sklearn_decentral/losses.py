@@ -6,6 +6,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -87,6 +88,11 @@ class Loss(ABC):
         """Return the parameters, by which checkpoints and ranks tell two losses apart."""
         return dict(vars(self))
 
+    def with_settings(self, settings: dict[str, Any]) -> Self:
+        """Return a copy in which some parameters are replaced."""
+        vars(changed := copy(self)).update(settings)
+        return changed
+
 
 @dataclass(frozen=True)
 class SquaredError(Loss):
@@ -154,7 +160,7 @@ class Bernoulli(Loss):
         return (x == 0) | (x == 1)
 
     def deviance(self, x: ndarray, m: ndarray) -> ndarray:
-        return 2 * (np.maximum(m, 0) - x * m + np.log1p(np.exp(-np.abs(m))))
+        return 2 * (np.maximum(m, 0) - x * m + _log1p(np.exp(-np.abs(m))))
 
     def derivatives(self, x: ndarray, m: ndarray) -> tuple[ndarray, ndarray]:
         odds_against = np.exp(-m.clip(-40, 40))
@@ -236,11 +242,10 @@ class NegativeBinomial(_Counts):
         _check_positive("dispersion", self.dispersion)
 
     def deviance(self, x: ndarray, m: ndarray) -> ndarray:
-        dispersion, is_zero = float(self.dispersion), x == 0
-        # Each logarithm's argument is at least 1, so that neither loses digits to a difference.
-        gap, least = np.abs(x - m), np.minimum(x, m)
-        both = (x + 1 / dispersion) * np.log1p(gap / (1 / dispersion + least))
-        return 2 * np.abs(x * np.log1p(gap / (least + is_zero)) - both)
+        # Both logarithms are of at least 1, so that neither loses digits to a difference.
+        failures, gap, least = 1 / float(self.dispersion), np.abs(x - m), np.minimum(x, m)
+        of_counts = x * np.log(1 + gap / (least + (x == 0)))
+        return 2 * np.abs(of_counts - (x + failures) * _log1p(gap / (failures + least)))
 
     def derivatives(self, x: ndarray, m: ndarray) -> tuple[ndarray, ndarray]:
         ratio, damping = x / m, 1 / (1 + float(self.dispersion) * m)
@@ -278,6 +283,12 @@ def as_loss(loss: str | Loss) -> Loss:
 def name_of(loss: Loss) -> str:
     """Return the name by which ``loss=`` knows it, or else that of its class."""
     return next((n for n, kind in _BY_NAME.items() if kind is type(loss)), type(loss).__name__)
+
+
+def _log1p(y: ndarray) -> ndarray:
+    """NumPy's own is slow without AVX-512. The second term undoes the rounding of the sum."""
+    rounded = 1 + y
+    return np.log(rounded) - (rounded - 1 - y) / rounded
 
 
 def _check_positive(name: str, value: Any) -> None:

@@ -13,7 +13,7 @@ LAYERS = [
     ["backends"],
     ["distributed"],
     ["base"],
-    ["tensor", "topology"],
+    ["tensor", "topology", "losses"],
     ["constraints"],
     ["decomposition", "embedding", "sgd"],
     ["metrics"],

@@ -5,6 +5,7 @@ from ._contracts import Iterate, Model, SweepSolver
 from ._named_factors import NamedFactors
 from ._tensor_decomposition import TensorDecomposition
 from .cp._estimator import CPDecomposition
+from .cp.constrained._estimators import CANDELINC, INDSCAL, PARALIND
 from .data._data import Data
 from .data._hold_out import HoldOut
 from .dedicom._estimator import DEDICOM
@@ -12,8 +13,11 @@ from .parafac2._estimator import PARAFAC2
 from .tucker._estimator import TuckerDecomposition
 
 __all__ = [
+    "CANDELINC",
     "DEDICOM",
+    "INDSCAL",
     "PARAFAC2",
+    "PARALIND",
     "CPDecomposition",
     "Data",
     "Decomposition",

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..base import Attributes, FitContext, Solver, with_parameters
 from ..base._estimator import DistributedEstimator
+from ..constraints import Constraint, Nonnegative
 from ..distributed import unwrap
 from ..tensor import SparseTensor
 from ..tensor._convert import Tensor
@@ -27,6 +28,7 @@ from ._loop import Loop
 from ._named_factors import NamedFactors, find_mode
 from ._output import ByMode
 from ._sweeping import Sweeping
+from .constrained._rules import Rules, is_nonnegative, list_constraints, make_rules, sort_by_mode
 from .data._cells import find_cells
 from .data._data import Data
 from .data._held_tensor import local_data
@@ -46,7 +48,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
     if TYPE_CHECKING:
         init: Any = field(init=False)
         nonnegative: Any = field(init=False)
-    init, nonnegative, n_init, extrapolate = "random", False, 1, True
+        constraints: Any = field(init=False)
+    init, nonnegative, constraints, n_init, extrapolate = "random", False, None, 1, True
     _named_starts: ClassVar[tuple[str, ...]] = ("orthogonal", "random")
 
     factors_: list[np.ndarray] = field(init=False)
@@ -205,13 +208,39 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
                 f"nonnegative must be True, False or a list of modes, got {self.nonnegative!r}."
             )
 
+        self._listed_constraints()
+
+    def _listed_constraints(self) -> list[tuple[Any, Constraint]]:
+        """Return pairs of a mode and a constraint. A model may add its own."""
+        return list_constraints(self.constraints)
+
+    def _constraints_by_mode(self, order: int, names: Names) -> dict[int, list[Constraint]]:
+        nonnegative = self._modes_listed_as_nonnegative(order, names)
+        return sort_by_mode(self._listed_constraints(), order, names, nonnegative)
+
     def _listed_ranks(self) -> list[Any]:
         return [self.n_components]
 
-    def _nonnegative_modes(self, order: int, names: Sequence[Hashable] | None) -> frozenset[int]:
+    def _nonnegative_modes(self, order: int, names: Names) -> frozenset[int]:
+        """Return the modes that ``nonnegative`` or ``constraints`` keep so."""
+        by_mode = self._constraints_by_mode(order, names)
+        return frozenset(m for m, own in by_mode.items() if any(map(is_nonnegative, own)))
+
+    def _modes_listed_as_nonnegative(self, order: int, names: Names) -> frozenset[int]:
         if isinstance(self.nonnegative, bool | np.bool_):
             return frozenset(range(order if self.nonnegative else 0))
         return frozenset(find_mode(mode, order, names, "nonnegative") for mode in self.nonnegative)
+
+    def _is_constrained(self, order: int, names: Names) -> bool:
+        """Tell whether the solvers that know only signs fall short."""
+        return any(type(own) is not Nonnegative for _, own in self._listed_constraints())
+
+    def _make_rules(self, shape: Sequence[int], described: Attributes) -> list[Rules]:
+        """Return the factors' rules, or none if they are at most nonnegative."""
+        if not self._is_constrained(len(shape), described["mode_names_"]):
+            return []
+        by_mode = self._constraints_by_mode(len(shape), described["mode_names_"])
+        return make_rules(by_mode, shape, self.n_components, described["_labels"])
 
     def _make_solver(self, training: Any, context: FitContext) -> Solver:
         data, attributes, given = (
@@ -219,7 +248,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
             training.attributes,
             training.start,
         )
-        data = replace(data, nonnegative=training.nonnegative)
+        data = replace(data, nonnegative=training.nonnegative, rules=training.rules)
         data.require_observations()
         given = given and [
             f if f is None else context.comm.follow_first(f.astype(float)) for f in given

@@ -28,6 +28,7 @@ class Iterate:
     derived: Any  # The rest of the model, which a sweep computes afresh.
     error: float  # Relative, and the same on every rank.
     coarseness: float = 1  # A factor for ``tol``.
+    is_allowed: bool = True  # If not, it is still too far from its constraints to end on.
 
     def improves_on(self, other: "Iterate", tol: float = 0) -> bool:
         """Tell whether the error is lower by more than rounding, and than a share of itself.
@@ -75,6 +76,7 @@ class Model(Protocol):
 
     factors: Sequence[Any]  # One for each mode.
     is_linear: bool = True  # Whether ``fold_in`` does without squaring the data.
+    ties_samples: bool = False  # Whether a sample's loadings depend on the other samples.
     zeroes_unobserved: bool = False  # Whether the factors ignore indices that were never observed.
     predicts_strangers: bool = (
         False  # Whether ``evaluate`` takes -1 for an index that fit never saw.

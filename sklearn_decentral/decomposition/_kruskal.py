@@ -27,8 +27,7 @@ def canonical_form(
     free = min((mode for mode in range(len(factors)) if mode not in nonnegative), default=0)
     signs = [peak_signs(factor) for mode, factor in enumerate(factors) if mode != free]
     signs.insert(free, np.prod(signs, axis=0))
-    # Rounded, so that equal weights come in the same order on every backend.
-    order = np.argsort(-np.round(weights / (weights.max() or 1), 12), kind="stable")
+    order = descending(weights)
     unused = weights[order] == 0
     units = []
     for factor, length, sign in zip(factors, lengths, signs, strict=True):
@@ -37,6 +36,11 @@ def canonical_form(
         unit[:, unused] = len(unit) ** -0.5
         units.append(unit)
     return np.sort(weights)[::-1].copy(), units
+
+
+def descending(sizes: np.ndarray) -> np.ndarray:
+    """Return their order, after rounding, so that ties come alike on every backend."""
+    return np.argsort(-np.round(sizes / (sizes.max() or 1), 12), kind="stable")
 
 
 def peak_signs(factor: np.ndarray) -> np.ndarray:

@@ -98,7 +98,7 @@ class Loop:
         # While a fit is young, a few more sweeps cost little and may well finish it.
         small_gain = not new.improves_on(current, self.tol * min(run.n_iter / _MATURE, 1) ** 2)
         # Overshooting also gains little, so only a plain sweep can end the run.
-        run.converged = bool(self.tol > 0 and small_gain and is_plain)
+        run.converged = bool(self.tol > 0 and small_gain and is_plain and new.is_allowed)
         has_room = self.extrapolate and self.n_fixed < len(origin)
         if has_room and not small_gain:
             run.behind = current.state

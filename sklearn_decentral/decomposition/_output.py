@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..distributed import keeps_shards, unwrap
+from ..distributed import Shard, keeps_shards, unwrap
 from ..utils._labels import as_index, mode_order, read_labels, read_list_labels
 
 
@@ -46,4 +46,16 @@ def keeps_labels(cls: Any) -> Any:
         return result if labels is None else result.set_axis(as_index(np.asarray(labels), name))
 
     cls.transform = transform
-    return keeps_shards(cls)
+    sharded_transform = keeps_shards(cls).transform
+
+    @wraps(sharded_transform)
+    def checked_transform(self: Any, X: Any) -> Any:
+        if isinstance(X, Shard) and hasattr(self, "factors_") and self._as_model().ties_samples:
+            raise ValueError(
+                "The constraints on mode 0 tie the samples together, and a Shard has only some. "
+                "Pass them all, or read the fitted samples' loadings from factors_[0]."
+            )
+        return sharded_transform(self, X)
+
+    cls.transform = checked_transform
+    return cls

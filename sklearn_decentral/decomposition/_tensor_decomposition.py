@@ -30,6 +30,7 @@ from ._base import (
     warn_of_unseen,
 )
 from ._output import keeps_labels
+from .constrained._rules import Rules
 from .data._batches import batch_samples
 from .data._data import Data
 from .data._held_tensor import HeldTensor, check_listed_once, local_data
@@ -44,6 +45,7 @@ class TrainingTensor(TrainingData):
     given: Labelled
     held: HeldTensor
     nonnegative: frozenset[int] = frozenset()
+    rules: Sequence[Rules] = ()
 
 
 @keeps_labels
@@ -88,6 +90,8 @@ class TensorDecomposition(Decomposition):
                 return model.fold_in(data)
             is_listed = isinstance(tensor, SparseTensor) and data.observed is not None
             batches, is_blank = batch_samples(tensor, is_listed)
+            if model.ties_samples:
+                batches = [np.arange(len(tensor))]
             loadings = np.empty((len(tensor), model.n_loadings()), data.dtype)
             for rows in batches:
                 loadings[rows] = model.fold_in(
@@ -182,6 +186,7 @@ class TensorDecomposition(Decomposition):
             shape = data.held.shape
             check_not_empty(shape)
             data.nonnegative = self._nonnegative_modes(len(shape), data.attributes["mode_names_"])
+            data.rules = self._make_rules(shape, data.attributes)
             self._check_size(data.held, context.comm.size)
             data.start = self._given_start(shape, data.attributes)
 

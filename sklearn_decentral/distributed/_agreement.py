@@ -79,6 +79,10 @@ def _parts(value: Any) -> Iterable[Any] | None:
     """Return what a container holds, or None for a plain value."""
     if isinstance(value, Mapping) and not hasattr(value, "factors"):  # tensorly's only claim to be.
         return sorted(value.items(), key=lambda item: repr(item[0]))
+    if callable(getattr(value, "settings", None)) and not isinstance(value, type):  # A loss.
+        return type(value).__qualname__, value.settings()
+    if hasattr(value, "prox") and not isinstance(value, type):  # A constraint.
+        return type(value).__qualname__, vars(value)
     if isinstance(value, Set):
         return sorted(value, key=repr)
     if issparse(value):

@@ -33,11 +33,15 @@ class Components:
 
 @dataclass
 class BlockDescent:
-    """``alpha`` is the CP model's ridge, in the units of the fit."""
+    """``alpha`` is the CP model's ridge, in the units of the fit.
+
+    New samples are fitted with ``pinned`` ridges on mode 0, and then the weights stay as they are.
+    """
 
     misfit: Misfit
     rules: list[Rules]
     alpha: float = 0
+    pinned: ndarray | None = None
 
     def sweep(self, model: Components) -> Components:
         if not self.misfit.is_quadratic or len(self.rules) < len(model.factors):
@@ -54,13 +58,12 @@ class BlockDescent:
         return model
 
     def objective(self, model: Components) -> float:
-        penalties = sum(self.penalty(model, rules) for rules in self.rules if rules.penalties)
+        penalties = sum(r.penalty(self.variable(model, r)) for r in self.rules if r.penalties)
         if self.alpha:
             penalties += self.alpha * len(model.factors) * self._even_squares(model).sum()
+        if self.pinned is not None:
+            penalties += lengths(model.weighted()[0]) ** 2 @ self.pinned
         return model.misfit + penalties
-
-    def penalty(self, model: Components, rules: Rules) -> float:
-        return rules.penalty(self.variable(model, rules))
 
     def update(self, model: Components, rules: Rules) -> Components:
         """Improve one factor, or the weights alone."""
@@ -97,7 +100,9 @@ class BlockDescent:
         if not rules.modes:
             return Components(new[0], model.factors)
         weights = model.weights
-        if rules.scalable:
+        if rules.scalable and self.pinned is not None:
+            new = new / np.where(weights > 0, weights, np.inf)
+        elif rules.scalable:
             weights = lengths(new)
             if (is_gone := weights <= 1e-14 * weights.max()).any():
                 new = rules.project(
@@ -111,6 +116,8 @@ class BlockDescent:
 
     def ridges(self, model: Components, rules: Rules) -> ndarray:
         """Return each column's ridge that stands for the penalties on other factors."""
+        if self.pinned is not None:
+            return self.pinned * (0 in rules.modes) * (1 if rules.scalable else model.weights**2)
         rates = self.alpha * self._even_squares(model) if self.alpha else 0
         others = [r for r in self.rules if r is not rules and r.penalties and r.scalable]
         if not (others or self.alpha):
@@ -118,13 +125,18 @@ class BlockDescent:
         if rules.scalable:
             # A component that has gone is priced as a small one, so that it may come back.
             model = replace(model, weights=model.weights.clip(1e-3 * model.weights.max() or 1e-30))
-            rates = self.alpha * self._even_squares(model) + sum(self.rates(model, r) for r in others)
+            rates = self.alpha * self._even_squares(model) + sum(
+                r.ridges(self.variable(model, r)) for r in others
+            )
         squares = lengths(self.variable(model, rules)) ** 2
         n_modes = 1 if rules.scalable else len(rules.modes)
         return np.minimum(n_modes * rates / squares.clip(1e-200), 1e30)
 
-    def rates(self, model: Components, rules: Rules) -> ndarray:
-        return rules.ridges(self.variable(model, rules))
+    def sample_ridges(self, fitted: Components, published: Components, order: ndarray) -> ndarray:
+        """Return what to pin, so that new samples shrink as the fitted ones did."""
+        rules = next(rules for rules in self.rules if 0 in rules.modes)
+        rates = self.ridges(fitted, rules) * lengths(self.variable(fitted, rules)) ** 2
+        return rates[order] / (lengths(published.weighted()[0]) ** 2).clip(1e-200)
 
     def _even_squares(self, model: Components) -> ndarray:
         """Return each column's square, if a component's size were spread evenly over the modes."""

@@ -9,7 +9,7 @@ from numpy import ndarray
 from scipy.optimize import linear_sum_assignment
 
 from ...constraints._base import lengths
-from .._kruskal import peak_signs
+from .._kruskal import descending, peak_signs
 from ._descent import Components
 from ._rules import Rules
 
@@ -79,7 +79,9 @@ def _swap_while_better(misfit: Callable[[ndarray], float], order: ndarray) -> tu
     return least, order
 
 
-def publish(model: Components, all_rules: list[Rules]) -> tuple[Components, ndarray]:
+def publish(
+    model: Components, all_rules: list[Rules], *, by_sums: bool = False
+) -> tuple[Components, ndarray]:
     """Return the model as near to the canonical form as the rules allow, and its new order."""
     weights, factors = model.weights, list(model.factors)
     symmetric = [rules for rules in all_rules if rules.symmetric]
@@ -98,5 +100,5 @@ def publish(model: Components, all_rules: list[Rules]) -> tuple[Components, ndar
         factors = [factor / sizes + 0.0 if m in rules.modes else f for m, f in enumerate(factors)]
     order = np.arange(len(weights))
     if not any(part._knows_columns() for rules in all_rules for part in rules.parts):
-        order = np.argsort(-np.round(weights / (weights.max() or 1), 12), kind="stable")
+        order = descending(math.prod((f.sum(axis=0) for f in factors if by_sums), start=weights))
     return Components(weights[order], [factor[:, order] for factor in factors]), order

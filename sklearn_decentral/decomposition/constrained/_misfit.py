@@ -4,7 +4,7 @@ Here factors are whole and in float64, since a constraint may tie any of their r
 """
 
 import math
-from collections.abc import Callable
+import operator
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,14 +23,17 @@ class Misfit(Protocol):
     data: Data
     is_quadratic: bool
 
-    def follow(self, parameters: ndarray, factors: list[ndarray]) -> None:
-        """Begin a sweep from this model, with the loss's estimated parameters."""
+    def follow(self, factors: list[ndarray]) -> None:
+        """Begin a sweep from this model."""
         return
 
     def approximate(self, factors: list[ndarray], mode: int) -> Quadratic:
         """Return the misfit as a function of one factor, up to a constant."""
 
     def value(self, factors: list[ndarray]) -> float: ...
+
+    def squared_error(self, factors: list[ndarray]) -> float:
+        """Return that of the cells' expected values, to all its digits."""
 
     def error(self, value: float) -> float:
         """Return the root of a value, relative to the data's own, and the same on all ranks."""
@@ -54,13 +57,21 @@ class SquaredMisfit(Misfit):
     def __init__(self, data: Data) -> None:
         self.data = data
         self._known: dict[Any, tuple[ndarray, ndarray]] = {}
+        self._last: tuple[list[Any], Quadratic] | None = None
 
     def approximate(self, factors: list[ndarray], mode: int) -> Quadratic:
-        data, others = self.data, [m for m in range(len(factors)) if m != mode]
-        held = self.hold(factors)
+        """It does not depend on the factor itself, so the last one often serves again."""
+        others = [None if m == mode else factor for m, factor in enumerate(factors)]
+        if self._last is None or not all(map(operator.is_, others, self._last[0])):
+            self._last = others, self._normal_equations(factors, mode)
+        return self._last[1]
+
+    def _normal_equations(self, factors: list[ndarray], mode: int) -> Quadratic:
+        data, held = self.data, self.hold(factors)
         product = self.gather(data.mttkrp(held, mode), mode)
         if data.observed is None:
-            return Quadratic(product, math.prod(self._gram(factors[m], m) for m in others))
+            grams = (self.gram(factor, m) for m, factor in enumerate(factors) if m != mode)
+            return Quadratic(product, math.prod(grams))
         pairs = [f if m == mode else pair_products(f) for m, f in enumerate(held)]
         grams = data.partition.sum_over_entries(mode, data.observed.mttkrp(pairs, mode))
         return Quadratic(product, self.gather(grams, mode)[:, pair_places(product.shape[1])])
@@ -68,11 +79,10 @@ class SquaredMisfit(Misfit):
     def value(self, factors: list[ndarray]) -> float:
         return self.data.sum_of_squares + self.approximate(factors, 0).value(factors[0])
 
-    def exact_value(self, factors: list[ndarray]) -> float:
-        """Return it without the digits that the expanded square loses."""
+    def squared_error(self, factors: list[ndarray]) -> float:
         return squared_distance(self.data, self.data.partition.scatter(factors))
 
-    def _gram(self, factor: ndarray, mode: int) -> ndarray:
+    def gram(self, factor: ndarray, mode: int) -> ndarray:
         if mode not in self._known or self._known[mode][0] is not factor:
             self._known[mode] = factor, gram(np.ascontiguousarray(factor), self.data.n_threads)
         return self._known[mode][1]

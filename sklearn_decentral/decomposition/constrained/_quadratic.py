@@ -53,9 +53,7 @@ class Quadratic:
         return Quadratic(pull + Quadratic(pull, gram).times(factor), gram)
 
 
-def improve(
-    factor: ndarray, problem: Quadratic, rules: Rules, n_threads: int = 1
-) -> ndarray:
+def improve(factor: ndarray, problem: Quadratic, rules: Rules, n_threads: int = 1) -> ndarray:
     """Return a factor that obeys the rules, and is lower in the problem plus the penalties."""
     is_shared, is_alone = problem.gram.ndim == 2, len(rules.parts) + rules.nonnegative == 1
     if not rules.parts:
@@ -84,9 +82,7 @@ def _solve(factor: ndarray, problem: Quadratic, nonnegative: bool, n_threads: in
     return solve_rows(grams, np.ascontiguousarray(even.product), nonnegative, n_threads)[0] * scales
 
 
-def _by_column(
-    factor: ndarray, problem: Quadratic, rules: Rules, n_passes: int
-) -> ndarray:
+def _by_column(factor: ndarray, problem: Quadratic, rules: Rules, n_passes: int) -> ndarray:
     """Coordinate descent (HALS). For a column alone, one proximal step is exact."""
     factor, product, gram = np.array(factor, order="F"), problem.product, problem.gram
     columns = [slice(r, r + 1) for r in range(factor.shape[1])]

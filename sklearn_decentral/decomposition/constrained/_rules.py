@@ -63,7 +63,7 @@ class Rules:
     ) -> Self:
         """Check constraints against a factor's shape."""
         parts = [c._bind(shape, labels) for c in given if type(c) not in (Nonnegative, SameAs)]
-        nonnegative = any(type(c) in (Nonnegative, Simplex) for c in given)
+        nonnegative = any(map(is_nonnegative, given))
         return cls(modes, sorted(parts, key=_is_hard), nonnegative)
 
     def all(self, quality: str) -> bool:
@@ -80,6 +80,9 @@ class Rules:
     @cached_property
     def penalties(self) -> list[Constraint]:
         return [part for part in self.parts if not _is_hard(part)]
+
+    def in_units(self, exponent: int) -> "Rules":
+        return replace(self, exponent=exponent)
 
     def for_columns(self, columns: slice) -> "Rules":
         parts = [part._for_columns(columns) for part in self.parts]
@@ -99,9 +102,8 @@ class Rules:
 
     def prox(self, factor: ndarray, step: Any, n_rounds: int = _ROUNDS) -> ndarray:
         """That of several constraints together comes from Dykstra's algorithm."""
-        if len(self.parts) < 2:
-            if (alone := self._one_prox(factor, step)) is not None:
-                return alone
+        if len(self.parts) < 2 and (alone := self._one_prox(factor, step)) is not None:
+            return alone
         parts = [*self.parts, *[Nonnegative()] * self.nonnegative]
         debts, limit = np.zeros((len(parts), *factor.shape)), 1e-13 * np.abs(factor).max(initial=0)
         for _ in range(n_rounds):
@@ -192,6 +194,10 @@ def _check_alike(mode: int, other: int, shape: Sequence[int], labels: Sequence[L
             f"Modes {other} and {mode} share a factor, so they need the same length and labels, in "
             f"one order; got lengths {shape[other]} and {shape[mode]}. Reindex them alike."
         )
+
+
+def is_nonnegative(constraint: Constraint) -> bool:
+    return type(constraint) in (Nonnegative, Simplex)
 
 
 def _is_hard(constraint: Constraint) -> bool:

@@ -33,11 +33,7 @@ class ConstrainedLeastSquares(AlternatingLeastSquares):
     def __init__(self, data: Data, nonnegative: Collection[int], alpha: float) -> None:
         super().__init__(data)
         self.nonnegative, self._alpha = nonnegative, float(alpha)
-        order = len(data.partition.shape)
-        with np.errstate(over="ignore"):  # In the units of the scaled tensor.
-            self._ridge = (
-                min(alpha * np.exp2(data.exponent * (2 / order - 2)), 1e30) if alpha else 0
-            )
+        self._ridge = ridge_in_fit(alpha, data)
         self._known_pairs: dict[int, tuple[ndarray, ndarray]] = {}
 
     def complete(self, shared: list[ndarray], *, settle: bool) -> list[ndarray]:
@@ -162,3 +158,10 @@ def is_wild(data: Data, factors: list[ndarray]) -> bool:
     """Tell whether a model is huge at the missing cells."""
     grams = (data.gram(factor, mode) for mode, factor in enumerate(factors))
     return data.is_outgrown_by(float(np.sum(math.prod(grams))))
+
+
+def ridge_in_fit(alpha: float, data: Data) -> float:
+    """Restate a ridge in the units of the scaled tensor."""
+    with np.errstate(over="ignore"):
+        scale = np.exp2(data.exponent * (2 / len(data.partition.shape) - 2))
+        return min(alpha * scale, 1e30) if alpha else 0

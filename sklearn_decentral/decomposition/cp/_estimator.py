@@ -1,7 +1,8 @@
 """The CP estimator."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, field, fields
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,12 @@ from ...base import Attributes, with_parameters
 from ...compute._linalg import khatri_rao
 from ...compute._memory import check_memory
 from ...compute._threads import single_threaded_blas
-from ...tensor.blocks._sparse import SparseBlock
+from ...constraints import Constraint, Nonnegative, SameAs
+from ...distributed import is_empty_shard, unwrap
+from ...losses import Loss, as_loss, name_of
+from ...tensor._convert import Tensor
 from ...utils._checks import check_option, check_real, is_auto
+from ...utils._labels import definite, same_labels
 from .._contracts import SweepSolver
 from .._given_factors import read_factors
 from .._tensor_decomposition import TensorDecomposition
@@ -24,6 +29,13 @@ from ._model import BiasedModel, CPModel
 from ._ratings import RatingsSolver
 from ._solver import CPSolver
 from ._start import check_factors, check_size, check_size_with_gaps, with_spares
+from .constrained._model import ConstrainedModel
+from .constrained._solver import ConstrainedSolver
+from .general import _newton
+from .general._model import GeneralModel, PoissonModel
+from .general._solver import GeneralSolver
+
+_OWN_SOLVERS = "squared_error", "poisson"  # The other losses share one.
 
 
 @with_parameters
@@ -52,10 +64,15 @@ class CPDecomposition(TensorDecomposition):
         Begin each sweep further along the last step, and keep it only if the error falls.
     nonnegative : bool or list of modes, default=False
         Keep all factors nonnegative, or those of some modes, given by position or name.
-    loss : {"squared_error", "poisson"}, default="squared_error"
-        "poisson" maximizes the likelihood of counts, and makes all factors nonnegative.
+    constraints : dict, default=None
+        For some modes, by position or name, an object of :mod:`sklearn_decentral.constraints` or a
+        list of them. ``transform`` honours those of mode 0.
+    loss : str or Loss, default="squared_error"
+        Also "huber" for outliers, "bernoulli" for zeros and ones, "poisson" or "negative_binomial"
+        for counts, "gamma" or "rayleigh" for positive numbers, or an object of
+        :mod:`sklearn_decentral.losses`. The last four make all factors nonnegative.
     alpha : float or "auto", default="auto"
-        Add ``alpha`` times the factors' sum of squares to the squared error, with each weight
+        Add ``alpha`` times the factors' sum of squares to the deviance, with each weight
         spread evenly over the modes. "auto" is 0, or about the least that keeps components from
         cancelling each other. With ``unlisted="missing"`` it makes the model a recommender, with
         biases and a penalty that the data chooses.
@@ -80,12 +97,14 @@ class CPDecomposition(TensorDecomposition):
     Attributes
     ----------
     weights_ : ndarray of shape (n_components,)
-        In descending order.
+        In descending order, except that components of counts are ordered by their sums.
     factors_ : list of ndarray
         For each mode, a matrix of shape (length, n_components) with unit columns. In modes 1 and
         up, each column's largest entry is positive.
     alpha_ : float
         The ridge used.
+    loss_ : Loss
+        The loss as an object, with the parameters that the fit estimated.
     offset_ : float
     biases_ : list of ndarray, or None
         A recommender adds the offset, and one bias from each mode, to every cell.
@@ -118,7 +137,8 @@ class CPDecomposition(TensorDecomposition):
     n_init: int = 1
     extrapolate: bool = True
     nonnegative: bool | Sequence[int | str] = False
-    loss: str = "squared_error"
+    constraints: Mapping[Any, Constraint | Sequence[Constraint]] | None = None
+    loss: str | Loss = "squared_error"
     alpha: float | str = "auto"
     unlisted: str = "zero"
     sample_shape: Sequence[int] | None = None
@@ -129,6 +149,32 @@ class CPDecomposition(TensorDecomposition):
     biases_: list[np.ndarray] | None = field(init=False)
     _ridges: np.ndarray = field(init=False)  # As in BiasedModel, like the next.
     _variances: list[np.ndarray] = field(init=False)
+    _loss: Loss = field(init=False)  # Only the solver that the other losses share sets it.
+
+    @property
+    def loss_(self) -> Loss:
+        check_is_fitted(self)
+        return as_loss(self.loss) if self._loss_name() in _OWN_SOLVERS else self._loss
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the share of the samples' sum of squares that the model explains.
+
+        For other losses it is the share of the deviance of a model that expects X's mean in every
+        cell. Entries whose labels ``fit`` has not seen count as unexplained.
+        """
+        check_is_fitted(self)
+        if (model := self._as_model()).loss == "squared_error":
+            return super().score(X)
+        if is_empty_shard(X):
+            return math.nan
+        aligned, whole = self._read_new_data(X)
+        with single_threaded_blas():
+            (data := self._as_data(aligned)).require_observations()
+            deviance, null = model.deviances(data)
+            if aligned is whole:
+                return 1 - deviance / null
+            everything = local_data(whole, 1, self.unlisted == "missing")
+            return (null - deviance) / max(null, model.null_deviance(everything))
 
     def core_consistency(self, X: Any) -> float:
         check_is_fitted(self)
@@ -170,19 +216,27 @@ class CPDecomposition(TensorDecomposition):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = self.loss == "poisson"
+        tags.input_tags.positive_only = self._is_positive_only()
         return tags
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_option("loss", self.loss, ("squared_error", "poisson"))
         check_option("unlisted", self.unlisted, ("zero", "missing"))
         if not is_auto(self.alpha):
             check_real("alpha, unless 'auto',", self.alpha)
-        if self._given_alpha() and self.loss == "poisson":
+        if self._loss_name() == "poisson" and self._given_alpha():
             raise ValueError(
-                f"alpha={self.alpha} is for the squared error. With loss='poisson', leave it 0."
+                f"alpha={self.alpha} is for the other losses. With loss='poisson', leave it 0."
             )
+
+    def _loss_name(self) -> str:
+        return name_of(as_loss(self.loss))
+
+    def _is_positive_only(self) -> bool:
+        try:
+            return not as_loss(self.loss).accepts(np.array([-1.0]))[0]
+        except (TypeError, ValueError):  # Tags must not fail; fit refuses the parameter.
+            return False
 
     def _given_alpha(self) -> float | None:
         return None if is_auto(self.alpha) else float(self.alpha)
@@ -192,12 +246,14 @@ class CPDecomposition(TensorDecomposition):
             return False
         # Under a ridge a component that has gone cannot grow back, so such a fit starts afresh.
         weights, has_ridge = self.weights_, self.alpha_ or self.biases_ or self._given_alpha()
-        return bool(weights[-1] > 1e-9 * weights[0] if has_ridge else weights[0] > 0)
+        return bool(weights.min() > 1e-9 * weights.max() if has_ridge else weights.max() > 0)
 
     def _check_size(self, held: HeldTensor, n_ranks: int) -> None:
         shape, rank = held.shape, self.n_components
         check_size(held.local.dtype, shape, with_spares(rank))
-        if self.loss == "squared_error":
+        if self._loss_name() not in _OWN_SOLVERS:
+            _newton.check_size(held.local, rank)
+        if self._loss_name() == "squared_error":
             cut = shape[0] if isinstance(held.local, np.ndarray) else max(shape)
             n_rows = sum(shape) - cut + cut // n_ranks
             check_size_with_gaps(held.local, self.unlisted == "missing", n_rows, rank)
@@ -209,20 +265,59 @@ class CPDecomposition(TensorDecomposition):
             read_factors(self.init, described["_labels"]), shape, self.n_components
         )
 
-    def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:
-        alpha, is_listed = (
-            self._given_alpha(),
-            self.unlisted == "missing" and isinstance(data.block, SparseBlock),
+    def _constraints_by_mode(self, order: int, names: Any) -> dict[int, list[Constraint]]:
+        by_mode, by_loss = (
+            super()._constraints_by_mode(order, names),
+            as_loss(self.loss).nonnegative,
         )
-        if is_listed and alpha is None and self.loss == "squared_error":
-            return RatingsSolver(
-                CPSolver(data, self.n_components, self.loss, 0.0, given or self.init)
-            )
-        return CPSolver(data, self.n_components, self.loss, alpha, given or self.init)
+        return {mode: own + [Nonnegative()] * by_loss for mode, own in by_mode.items()}
+
+    def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:
+        alpha, loss, init = self._given_alpha(), self._loss_name(), given or self.init
+        rank = self.n_components
+        solver: SweepSolver
+        if loss not in _OWN_SOLVERS:
+            solver = GeneralSolver(data, rank, as_loss(self.loss), alpha, init)
+        elif data.is_listed and alpha is None and loss == "squared_error" and not data.rules:
+            solver = RatingsSolver(CPSolver(data, rank, loss, 0.0, init))
+        else:
+            solver = CPSolver(data, rank, loss, alpha, init)
+        if not data.rules:
+            return solver
+        return ConstrainedSolver(data, solver, list(data.rules), as_loss(self.loss), alpha, given)
+
+    def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
+        aligned, whole = super()._read_new_data(X)
+        if any(constraint._knows_rows for constraint in self._sample_constraints()):
+            ours, theirs = self.labels_[0], definite(self._read(unwrap(X), fitted=True).labels[0])
+            is_reordered = not (ours is None or theirs is None or same_labels(ours, theirs))
+            if is_reordered or len(aligned) != len(self.factors_[0]):
+                raise ValueError(
+                    "Mode 0 has a design or a fixed factor, which holds only for the "
+                    f"{len(self.factors_[0])} fitted samples. Pass those, in the same order."
+                )
+        return aligned, whole
+
+    def _sample_constraints(self) -> list[Constraint]:
+        own = self._constraints_by_mode(len(self.factors_), self.mode_names_)[0]
+        return [constraint for constraint in own if not isinstance(constraint, SameAs)]
 
     def _as_model(self) -> CPModel:
+        free = self._free_model()
+        if not self._is_constrained(len(self.factors_), self.mode_names_):
+            return free
+        shared = (getattr(free, field.name) for field in fields(CPModel))
+        own = self.loss_, self._sample_constraints(), self._labels[0], self._ridges
+        return ConstrainedModel(*shared, free, *own)
+
+    def _free_model(self) -> CPModel:
         nonnegative = self._nonnegative_modes(len(self.factors_), self.mode_names_)
-        settings = self.loss, self.alpha_, nonnegative, self.unlisted == "missing"
+        loss = self._loss_name()
+        settings = loss, self.alpha_, nonnegative, self.unlisted == "missing"
+        if loss == "poisson":
+            return PoissonModel(self.weights_, self.factors_, *settings)
+        if loss != "squared_error":
+            return GeneralModel(self.weights_, self.factors_, *settings, self._loss)
         if self.biases_ is None:
             return CPModel(self.weights_, self.factors_, *settings)
         priors = self._ridges, self._variances

@@ -15,7 +15,7 @@ from ...compute._simd import kernel
 from ...compute._threads import run_on_rows
 from ...tensor.blocks._sparse import SparseBlock
 from .._contracts import Iterate
-from .._kruskal import make_nonnegative
+from .._kruskal import descending, make_nonnegative
 from .._least_squares import solve_row
 from ..data._data import Data
 from ._als import AlternatingLeastSquares
@@ -29,8 +29,7 @@ _MOST_NEWTON_STEPS = 100
 def by_events(weights: ndarray, factors: list[ndarray]) -> tuple[ndarray, list[ndarray]]:
     """Order nonnegative components by their sums over all cells, the largest first."""
     events = math.prod((f.sum(axis=0, dtype=float) for f in factors), start=weights.astype(float))
-    # Rounded, so that equal sums come in the same order on every backend.
-    order = np.argsort(-np.round(events / (events.max() or 1), 12), kind="stable")
+    order = descending(events)
     return weights[order], [factor.take(order, axis=1) for factor in factors]
 
 

@@ -16,6 +16,7 @@ from numpy import ndarray
 from ...base import Attributes
 from ...tensor.blocks._sparse import SparseBlock
 from .._contracts import Iterate, State, SweepSolver
+from .._kruskal import descending
 from .._loop import Loop, polish
 from ..data._data import Data
 from ._solver import CPSolver, describe_model
@@ -296,7 +297,7 @@ class RatingsSolver(SweepSolver):
         lengths = [np.linalg.norm(mean[:, :-1].astype(float), axis=0) for mean in means]
         weights = math.prod(lengths)
         weights = np.where(weights**2 > 1e-9 * math.exp(priors[-1, 1]), weights, 0)
-        ranked = np.argsort(-np.round(weights / (weights.max() or 1), 12), kind="stable")
+        ranked = descending(weights)
         lengths = [np.where(weights > 0, length, np.inf)[ranked] for length in lengths]
         factors = [mean[:, ranked] * (weights[ranked] > 0) for mean in means]
         # In the units of loadings that carry the weights, beside unit columns.

@@ -14,7 +14,7 @@ from ._als import AlternatingLeastSquares
 from ._constrained import ConstrainedLeastSquares, is_wild
 from ._degeneracy import Ridge, adjust_ridge
 from ._leap import solve_core
-from ._poisson import PoissonSolver
+from ._poisson import PoissonSolver, by_events
 from ._regroup import regroup
 from ._start import given_start, orthogonal_start, random_start
 
@@ -48,7 +48,7 @@ class CPSolver(SweepSolver):
     def start(self, number: int, generator: np.random.Generator) -> State:
         method, plain = self._method, AlternatingLeastSquares(self._method.data)
         if not isinstance(self.init, str):
-            return method.complete(given_start(plain, self.init), settle=False)
+            return self.resume(self.init)
         if self.init == "random":
             shared = random_start(plain, self.rank, generator)
         elif isinstance(method, ConstrainedLeastSquares):
@@ -56,6 +56,11 @@ class CPSolver(SweepSolver):
         else:
             shared = orthogonal_start(plain, self.rank, generator)
         return method.complete(shared, settle=True)
+
+    def resume(self, factors: list[np.ndarray]) -> State:
+        """Make a state of the whole factors of modes 1 and up."""
+        plain = AlternatingLeastSquares(self._method.data)
+        return self._method.complete(given_start(plain, factors), settle=False)
 
     def sweep(self, state: State) -> Iterate:
         if state[0].ndim == 2:
@@ -89,7 +94,10 @@ class CPSolver(SweepSolver):
         data, (alpha, held), squared = self.data, self._read(iterate), iterate.error**2
         is_known = self.loss == "squared_error" and not alpha and data.dtype == np.float64
         known = squared * data.sum_of_squares if is_known and squared > CANCELLATION else None
-        return describe_model(data, held, known) | {"alpha_": alpha}
+        model = describe_model(data, held, known) | {"alpha_": alpha}
+        if self.loss == "poisson":
+            model["weights_"], model["factors_"] = by_events(model["weights_"], model["factors_"])
+        return model
 
     def _read(self, iterate: Iterate) -> tuple[float, State]:
         """Return the ridge and all factors."""

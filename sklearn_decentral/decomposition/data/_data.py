@@ -1,8 +1,10 @@
 """One rank's share of a tensor, scaled so that its squares neither overflow nor underflow."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -29,11 +31,17 @@ class Data:
     observed: Block | None = None
     n_observed: float = math.nan  # On all ranks.
     nonnegative: frozenset[int] = frozenset()  # The modes that the user wants so.
+    rules: Sequence[Any] = ()  # Each factor's, if there are constraints beyond that.
     bounds: np.ndarray | None = None  # If a sample has several rows, where each begins.
 
     @property
     def dtype(self) -> np.dtype:
         return self.block.values.dtype
+
+    @property
+    def is_listed(self) -> bool:
+        """Tell whether only a sparse tensor's entries are observed, as ratings are."""
+        return self.observed is not None and isinstance(self.block, SparseBlock)
 
     def mttkrp(self, factors: list[np.ndarray], mode: int) -> np.ndarray:
         """Return the rows held of the whole tensor's MTTKRP."""

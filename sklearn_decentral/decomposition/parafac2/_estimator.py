@@ -1,7 +1,7 @@
 """The PARAFAC2 estimator."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -14,10 +14,11 @@ from ...base import Attributes, FitContext, TrainingData, with_parameters
 from ...compute._linalg import khatri_rao
 from ...compute._memory import check_memory
 from ...compute._threads import single_threaded_blas
+from ...constraints import Constraint, SameAs
 from ...distributed import Communicator, Shard, is_empty_shard, unwrap
 from ...tensor import SparseTensor
 from ...tensor._convert import contents, from_dense
-from ...utils._labels import column_names, match
+from ...utils._labels import Names, column_names, match
 from ...utils._masks import masked_as_nan
 from .._base import (
     Decomposition,
@@ -32,10 +33,13 @@ from .._given_factors import read_factors
 from .._imputation import filling_gaps
 from .._output import keeps_labels
 from .._signs import typical_weights
+from ..constrained._rules import Rules, make_rules
 from ..data._batches import batch_samples
 from ..data._data import Data
 from ..data._hold_out import HoldOut, hide_cells
 from ..data._unobserved import Masks, blank, find_unobserved, leave_out
+from ._constrained import ConstrainedParafac2, ConstrainedParafac2Model
+from ._coupled import SliceRules
 from ._model import Parafac2Model
 from ._slices import Slices, pool_slices
 from ._solver import Parafac2Solver
@@ -48,6 +52,7 @@ class TrainingSlices(TrainingData):
     own: Slices
     first_row: int = 0  # Of this rank, among all stacked rows.
     nonnegative: frozenset[int] = frozenset()
+    rules: Sequence[Rules] = ()
 
 
 @keeps_labels
@@ -71,7 +76,10 @@ class PARAFAC2(Decomposition):
         Start the shared modes at the stacked slices' leading directions, or at random; or give
         arrays shaped like ``factors_``, or a tensorly ``Parafac2Tensor``.
     nonnegative : bool or list of modes, default=False
-        Keep the slices' weights (mode 0) and the shared modes (2 and up) nonnegative, or some.
+        Keep the slices' weights (mode 0) and the shared modes (2 and up) nonnegative, or the modes
+        of a list, which may include the profiles (mode 1).
+    constraints : dict, default=None
+        As in :class:`CPDecomposition`. Those of mode 1 hold for every slice's profiles.
 
     Attributes
     ----------
@@ -81,6 +89,8 @@ class PARAFAC2(Decomposition):
         Each slice's weights have a nonnegative sum.
     projections_ : list of ndarray
         For each slice, a matrix with orthonormal columns, and at least ``n_components`` rows.
+    profiles_ : list of ndarray
+        For each slice, its factor in the varying mode: ``projections_[k] @ factors_[1]``.
     relative_error_ : float
     n_iter_ : int
     labels_, mode_names_ : tuple
@@ -99,10 +109,23 @@ class PARAFAC2(Decomposition):
     n_init: int = 1
     extrapolate: bool = True
     nonnegative: bool | Sequence[int | str] = False
+    constraints: Mapping[Any, Constraint | Sequence[Constraint]] | None = None
 
     weights_: ndarray = field(init=False)
     projections_: list[ndarray] = field(init=False)
     _heights: ndarray = field(init=False)
+    _profiles: list[ndarray] = field(init=False)  # Only under constraints, like the next.
+    _ridges: ndarray = field(init=False)
+
+    @property
+    def profiles_(self) -> list[ndarray]:
+        check_is_fitted(self)
+        if self._is_constrained(
+            len(self.factors_), self.mode_names_
+        ):  # The product would break them by its rounding.
+            return self._profiles
+        pairs = zip(self.projections_, self._heights, strict=True)
+        return [P[:height] @ self.factors_[1] for P, height in pairs]
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Fit the model, and then transform the same slices."""
@@ -113,7 +136,7 @@ class PARAFAC2(Decomposition):
         if is_empty_shard(X):
             return np.empty((0, len(self.weights_)), self.weights_.dtype)
         slices = self._read_new_slices(X)[0]
-        batches, is_blank = batch_samples(slices.stacked, bounds=slices.bounds)
+        batches, is_blank = self._batch(slices)
         weights = np.empty((len(slices), len(self.weights_)), slices.stacked.dtype)
         with single_threaded_blas():
             for which in batches:
@@ -130,7 +153,7 @@ class PARAFAC2(Decomposition):
         check_memory(n_bytes, "The dense slices", "Rebuild fewer slices at once.")
         by_slice: dict[int, ndarray] = {}
         with single_threaded_blas():
-            for which in batch_samples(slices.stacked, bounds=slices.bounds)[0]:
+            for which in self._batch(slices)[0]:
                 by_slice.update(zip(which, self._rebuild(slices.take(which)), strict=True))
         rebuilt = [by_slice[k] for k in range(len(slices))]
         return Shard(rebuilt) if isinstance(X, Shard) else rebuilt
@@ -170,13 +193,29 @@ class PARAFAC2(Decomposition):
         tags.input_tags.two_d_array = False
         return tags
 
-    def _nonnegative_modes(self, order: int, names: Sequence[Hashable] | None) -> frozenset[int]:
+    def _modes_listed_as_nonnegative(self, order: int, names: Names) -> frozenset[int]:
+        modes = super()._modes_listed_as_nonnegative(order, names)
+        return modes - {1} if np.isscalar(self.nonnegative) else modes
+
+    def _nonnegative_modes(self, order: int, names: Names) -> frozenset[int]:
+        """Those of the direct fit. Profiles of one sign need weights of one sign to start from."""
         modes = super()._nonnegative_modes(order, names)
-        if 1 in modes and not np.isscalar(self.nonnegative):
-            raise ValueError(
-                "nonnegative cannot include mode 1, whose rows differ from slice to slice."
-            )
-        return modes - {1}
+        return modes - {1} | {0} if 1 in modes else modes
+
+    def _is_constrained(self, order: int, names: Names) -> bool:
+        by_mode = self._constraints_by_mode(order, names)
+        return bool(by_mode[1]) or super()._is_constrained(order, names)
+
+    def _make_rules(self, shape: Sequence[int], described: Attributes) -> list[Rules]:
+        """The profiles' come first."""
+        if not self._is_constrained(len(shape), described["mode_names_"]):
+            return []
+        by_mode = self._constraints_by_mode(len(shape), described["mode_names_"])
+        profiles = SliceRules.of(by_mode.pop(1), described["_heights"], self.n_components)
+        ties = [(m, c.mode) for m, own in by_mode.items() for c in own if isinstance(c, SameAs)]
+        if any({0, 1} & set(pair) for pair in ties):
+            raise ValueError("In PARAFAC2, SameAs can tie only the shared modes, 2 and up.")
+        return [profiles, *make_rules(by_mode, shape, self.n_components, described["_labels"])]
 
     def _unobserved_in_samples(self) -> Masks:
         """Number the modes as the stacked slices do."""
@@ -195,6 +234,10 @@ class PARAFAC2(Decomposition):
         warn_of_unseen(n_unseen)
         stacked = leave_out(self._unobserved_in_samples(), rows.tensor)
         return replace(slices, stacked=stacked), slices
+
+    def _batch(self, slices: Slices) -> tuple[list[ndarray], ndarray]:
+        batches, is_blank = batch_samples(slices.stacked, bounds=slices.bounds)
+        return [np.arange(len(slices))] if self._as_model().ties_samples else batches, is_blank
 
     def _as_data(self, slices: Slices) -> Data:
         slices.check_size(len(self.weights_))
@@ -237,13 +280,15 @@ class PARAFAC2(Decomposition):
         with holders.together():
             check_not_empty((len(heights), *shared))
             data.own.check_size(rank)
-            data.start = self._given_start((len(heights), rank, *shared), data.attributes)
+            shape = len(heights), rank, *shared
+            data.start = self._given_start(shape, data.attributes)
+            data.rules = self._make_rules(shape, data.attributes)
             data.nonnegative = self._nonnegative_modes(2 + len(shared), slices.names)
 
     def _given_start(self, shape: tuple[int, ...], described: Attributes) -> list[ndarray] | None:
         shapes = [(length, shape[1]) for length in shape]
         if self._is_warm():
-            first = self.factors_[0] * (self.weights_ / (self.weights_[0] or 1))
+            first = self.factors_[0] * (self.weights_ / (self.weights_.max() or 1))
             typical = typical_weights(first)  # For slices that the last fit did not have.
             if (rows := match(described["_labels"][0], among=self._labels[0])) is not None:
                 first = np.where(rows[:, None] >= 0, first[rows], typical)
@@ -276,7 +321,8 @@ class PARAFAC2(Decomposition):
         return training.own.as_data(context.comm, context.n_threads, training.first_row, n_rows)
 
     def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:
-        return filling_gaps(Parafac2Solver(data, self.n_components, given or self.init))
+        free = filling_gaps(Parafac2Solver(data, self.n_components, given or self.init))
+        return ConstrainedParafac2(data, free, is_given=bool(given)) if data.rules else free
 
     def _find_unobserved(self, data: Data, attributes: Attributes) -> Masks:
         """Restate the stacked tensor's unobserved indices by slice, row and shared mode."""
@@ -291,7 +337,11 @@ class PARAFAC2(Decomposition):
         return masks
 
     def _as_model(self) -> Parafac2Model:
-        nonnegative = self._nonnegative_modes(len(self.factors_), self.mode_names_)
-        return Parafac2Model(
-            self.weights_, self.factors_, self.projections_, self._heights, nonnegative
+        modes = len(self.factors_), self.mode_names_
+        fitted = self.weights_, self.factors_, self.projections_, self._heights
+        if not self._is_constrained(*modes):
+            return Parafac2Model(*fitted, self._nonnegative_modes(*modes))
+        by_mode = self._constraints_by_mode(*modes)
+        return ConstrainedParafac2Model(
+            *fitted, self._nonnegative_modes(*modes), by_mode[0], by_mode[1], self._ridges
         )

@@ -37,10 +37,8 @@ class Parafac2Model(Model):
         return data.unscale(self._solve(data)[1][0][:, : len(self.weights)])
 
     def explain(self, data: Data) -> float:
-        sweeps, state = self._solve(data)
-        return data.sum_of_squares - squared_distance(
-            data, [sweeps.stacked_rows(state), *state[2:]]
-        )
+        factors = [self._stacked_rows(data), *self.factors[2:]]
+        return data.sum_of_squares - squared_distance(data, factors)
 
     def rebuild(self, loadings: ndarray) -> ndarray:
         """Here they are the loadings of the stacked rows, since each slice has its own."""
@@ -49,8 +47,7 @@ class Parafac2Model(Model):
 
     def fold_in_rows(self, data: Data) -> ndarray:
         """Return the loadings of the stacked rows, and NaN for a row that is all gaps."""
-        sweeps, state = self._solve(data)
-        rows = data.unscale(sweeps.stacked_rows(state))
+        rows = data.unscale(self._stacked_rows(data))
         if data.observed is not None:  # Each row has free parameters of its own.
             rows[~data.observed.values.any(axis=tuple(range(1, len(self.factors) - 1)))] = np.nan
         return rows
@@ -67,12 +64,16 @@ class Parafac2Model(Model):
     def component_weights(self) -> ndarray:
         return self.weights
 
+    def _stacked_rows(self, data: Data) -> ndarray:
+        sweeps, state = self._solve(data)
+        return sweeps.stacked_rows(state)
+
     def _solve(self, data: Data) -> tuple[Parafac2Sweeps, State]:
         """Return sweeps that have the new slices filled in, and the slices' best model."""
         sweeps = Parafac2Sweeps(replace(data, nonnegative=self.nonnegative))
         H = self.factors[1].astype(np.float64) * (self.weights > 0)
         shared = [factor.astype(data.dtype, copy=False) for factor in self.factors[2:]]
-        guesses = likely_weights(self.factors[0] * (self.weights / (self.weights[0] or 1)))
+        guesses = likely_weights(self.factors[0] * (self.weights / (self.weights.max() or 1)))
         if data.observed is not None:
             sweeps.fill_in(guesses, H, shared)
         C = sweeps.solve_slices(guesses, H, shared)

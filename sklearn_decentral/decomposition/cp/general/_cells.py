@@ -18,8 +18,8 @@ from ....tensor.blocks._sparse import SparseBlock
 from ...data._data import Data
 
 _FEW_CELLS, _CELLS_A_NONZERO = 1 << 20, 50  # Up to either, all cells cost no more than a sample.
-_DRAWS_A_NONZERO, _DRAWS_A_LOADING = 3, 8
-_EVEN = 0.3  # The share of the indices that are drawn without regard to the component.
+_DRAWS_A_NONZERO, _DRAWS_A_LOADING = 6, (8, 32)
+_EVEN = 0.4  # The odds that an index is drawn without regard to the component.
 
 
 def needs_sample(data: Data) -> bool:
@@ -51,15 +51,19 @@ class ZeroSampler:
         self._values = block.values[is_set]
         self._coords = np.array([index[is_set] for index in block.indices()], np.int64)
         self._sizes = np.bincount(self._coords[self._root], minlength=data.partition.n_own)
+        self._uses = [
+            data.partition.sum_over_entries(mode, np.bincount(index, minlength=block.shape[mode]))
+            for mode, index in enumerate(self._coords)
+        ]
 
     def sample(self, factors: list[ndarray]) -> tuple[SparseBlock, ndarray]:
         """Return the nonzeros and some zeros, and how many cells each stands for."""
         data, partition, rank = self._data, self._data.partition, factors[0].shape[1]
-        chances = [
-            np.full(f.shape, 1 / rank) if mode == self._root else _chances(f)
-            for mode, f in enumerate(factors)
-        ]
-        n_draws = _DRAWS_A_NONZERO * self._sizes + _DRAWS_A_LOADING * rank
+        chances = [self._chances(factor, mode) for mode, factor in enumerate(factors)]
+        # Short rows need draws too. They get those of an average row, within limits.
+        average = _DRAWS_A_NONZERO * data.n_observed / partition.shape[self._root]
+        least = int(np.clip(average, *np.multiply(_DRAWS_A_LOADING, rank)))
+        n_draws = _DRAWS_A_NONZERO * self._sizes + least
         coords = np.hstack([self._coords, self._draw(n_draws, chances)])
         coords[self._root] += partition.own.start
         values = np.zeros(coords.shape[1], data.dtype)
@@ -70,26 +74,37 @@ class ZeroSampler:
         drawn = -np.expm1(n_draws[block.indices()[self._root]] * np.log1p(-a_draw))
         return block, np.where(block.values != 0, 1, 1 / drawn).astype(data.dtype)
 
+    def _chances(self, factor: ndarray, mode: int) -> ndarray:
+        """Return the indices' chances under each component; for the split mode, the reverse.
+
+        The nonzeros' own distribution is one more component.
+        """
+        partition = self._data.partition
+        sizes = np.column_stack([np.square(np.nan_to_num(factor), dtype=float), self._uses[mode]])
+        sums = partition.sum_over_rows(mode, sizes.sum(axis=0))
+        chances = sizes / np.where(sums > 0, sums, 1) + _EVEN / partition.shape[mode]
+        return chances / chances.sum(axis=int(mode == self._root), keepdims=True)
+
     def _draw(self, n_draws: ndarray, chances: list[ndarray]) -> ndarray:
-        first_row, rank = self._data.partition.own.start, chances[0].shape[1]
+        first_row = self._data.partition.own.start
         coords = np.empty((len(chances), n_draws.sum()), np.int64)
         coords[self._root] = rows = np.arange(len(n_draws)).repeat(n_draws)
         firsts = (n_draws.cumsum() - n_draws).astype(np.uint64)
         seeds = _scramble(np.arange(first_row, first_row + len(n_draws), dtype=np.uint64)) - firsts
         streams = _scramble(seeds[rows] + np.arange(len(rows), dtype=np.uint64))
-        components = ((streams >> 32) * rank >> 32).view(np.int64)
+        components = _pick(chances[self._root], rows, streams)
         for mode, chance in enumerate(chances):
-            if mode != self._root:  # The columns' distributions lie end to end.
-                points = components + (_scramble(streams + mode) >> 11) * 2.0**-53
-                places = chance.T.cumsum().searchsorted(points) - components * len(chance)
-                coords[mode] = places.clip(0, len(chance) - 1)
+            if mode != self._root:
+                coords[mode] = _pick(chance.T, components, _scramble(streams + mode))
         return coords
 
 
-def _chances(factor: ndarray) -> ndarray:
-    squares = np.square(np.nan_to_num(factor), dtype=np.float64)
-    squares += _EVEN / (1 - _EVEN) * squares.mean(axis=0) + 1e-300
-    return squares / squares.sum(axis=0)
+def _pick(distributions: ndarray, which: ndarray, bits: ndarray) -> ndarray:
+    """Draw from some rows of a matrix, by laying them all end to end."""
+    length = distributions.shape[1]
+    ends = distributions.cumsum(axis=1).clip(max=1) + np.arange(len(distributions))[:, None]
+    places = ends.ravel().searchsorted(which + (bits >> 11) * 2.0**-53)
+    return (places - which * length).clip(0, length - 1)
 
 
 def _scramble(numbers: ndarray) -> ndarray:

@@ -10,7 +10,7 @@ from numpy import ndarray
 from ....compute._threads import run_all, worthwhile_threads
 from ....losses import Loss, name_of
 from ....tensor.blocks._sparse import SparseBlock
-from ..._kruskal import unfold
+from ..._kruskal import squared_distance, unfold
 from ..._least_squares import pair_products
 from ...data._data import Data
 from ._cells import ZeroSampler, all_cells, needs_sample
@@ -63,16 +63,16 @@ class Objective:
 
     def at(self, factors: list[ndarray]) -> Point:
         """Pass over the cells once."""
-        terms = np.empty((3, self.x.size), self.x.dtype)
+        terms = [np.empty(self.x.size, self.x.dtype) for _ in range(3)]
         x, weights = self.x.reshape(-1), self._weights
 
         def work(cells: slice, m: ndarray) -> None:
             found = self.loss.deviance(x[cells], m), *self.loss.derivatives(x[cells], m)
-            for out, term in zip(terms[:, cells], found, strict=True):
-                np.multiply(term, 1 if weights is None else weights.reshape(-1)[cells], out=out)
+            for out, term in zip(terms, found, strict=True):
+                out[cells] = term if weights is None else term * weights.reshape(-1)[cells]
 
         self._visit(factors, work)
-        return Point(factors, *terms.reshape(3, *self.x.shape))
+        return Point(factors, *(term.reshape(self.x.shape) for term in terms))
 
     def deviance(self, point: Point) -> float:
         """Return the sum over all ranks' cells."""
@@ -114,6 +114,12 @@ class Objective:
         out = np.empty(self.x.size, self.x.dtype)
         self._visit(factors, out.__setitem__)
         return out.reshape(self.x.shape)
+
+    def squared_error(self, factors: list[ndarray]) -> float:
+        """Return that of the cells' expected values."""
+        if self.is_sampled and type(self.loss).mean is Loss.mean:  # Then the zeros need no sample.
+            return squared_distance(self.data, factors)
+        return self.total((self.loss.mean(self.model_values(factors)).astype(float) - self.x) ** 2)
 
     def constant(self) -> ndarray:
         """Return the model that expects the data's mean everywhere, as an array like ``x``."""

@@ -1,7 +1,6 @@
 """A CP fit under any loss: its start, the loss's own parameters, and the model that it returns."""
 
 import math
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from ....base import Attributes
 from ....losses import Loss
 from ....utils._checks import is_auto
 from ..._contracts import Iterate, State, SweepSolver
-from ..._kruskal import canonical_form, squared_distance
+from ..._kruskal import canonical_form
 from ..._loop import polish
 from ...data._data import Data
 from .._als import AlternatingLeastSquares
@@ -84,15 +83,10 @@ class GeneralSolver(SweepSolver):
         weights, factors = canonical_form(data.partition.gather(held), data.nonnegative)
         if loss.counts:
             weights, factors = by_events(weights, factors)
-        if objective.is_sampled and type(loss).mean is Loss.mean:  # Then the zeros need no sample.
-            squared_error = squared_distance(data, held)
-        else:
-            residuals = loss.mean(objective.model_values(held)).astype(float) - objective.x
-            squared_error = objective.total(residuals**2)
         return {
             "weights_": data.unscale(weights),
             "factors_": factors,
-            "relative_error_": data.relative_error(squared_error),
+            "relative_error_": data.relative_error(objective.squared_error(held)),
             "alpha_": self._newton.alpha,
             "offset_": 0.0,
             "biases_": None,
@@ -117,6 +111,6 @@ class GeneralSolver(SweepSolver):
 
     def _use(self, parameters: ndarray) -> None:
         if self._parameters is None or not np.array_equal(parameters, self._parameters):
-            self._objective.loss = loss = copy(self._objective.loss)
-            vars(loss).update(zip(self._unknown, parameters.tolist(), strict=True))
+            settings = dict(zip(self._unknown, parameters.tolist(), strict=True))
+            self._objective.loss = self._objective.loss.with_settings(settings)
             self._parameters, self._unit = parameters, self._objective.null_deviance()

@@ -1,0 +1,1 @@
+"""CP under constraints, and the models that are no more than that."""
