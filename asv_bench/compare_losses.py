@@ -1,12 +1,13 @@
 """Default CP fits under each loss, beside GenTen's and pyttb's GCP, on one thread.
 
-    OMP_NUM_THREADS=1 python asv_bench/compare_losses.py [dense] [sparse]
+    OMP_NUM_THREADS=1 python asv_bench/compare_losses.py [dense] [sparse] [loss ...]
 
 Every fit runs to its own default end. Its deviance is then measured over all cells, as a share of
 that of the planted model. Huber's threshold and the dispersion are fixed, since the peers cannot
 estimate them. GenTen has neither loss, and pyttb's gradient of the second is replaced by the true
 one. On the sparse problems the peers' Adam takes minutes, so it has one seed and is cut off after
-a number of epochs, unless ``--whole`` is given. If its deviance is still higher, the ratio is a bound.
+a number of epochs, unless ``--whole`` is given. If its deviance is still higher, the ratio is a
+lower bound.
 """
 
 import logging
@@ -164,6 +165,6 @@ def compare(kind, name):
 if __name__ == "__main__":
     logging.disable()  # pyttb warns of every copy.
     for kind in [a for a in sys.argv[1:] if a in ("dense", "sparse")] or ["dense", "sparse"]:
-        for name in LOSSES:
+        for name in [a for a in sys.argv[1:] if a in LOSSES] or LOSSES:
             if kind == "dense" or LOSSES[name].accepts(np.zeros(1))[0]:
                 compare(kind, name)

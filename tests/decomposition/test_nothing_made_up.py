@@ -54,6 +54,9 @@ def test_an_index_with_no_observed_cell_is_nan(template):
     filled[:, :, 4] = 3
     assert_allclose(model.transform(filled), loadings)
     share = np.nansum(gappy**2) / np.nansum(filled**2)
+    if getattr(model, "loss", None) == "poisson":
+        nulls = [np.nansum(model.loss_.deviance(x, np.nanmean(x))) for x in (gappy, filled)]
+        share = nulls[0] / nulls[1]
     assert model.score(filled) == pytest.approx(model.score(gappy) * share)
 
 

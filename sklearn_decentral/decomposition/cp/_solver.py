@@ -94,7 +94,7 @@ class CPSolver(SweepSolver):
         data, (alpha, held), squared = self.data, self._read(iterate), iterate.error**2
         is_known = self.loss == "squared_error" and not alpha and data.dtype == np.float64
         known = squared * data.sum_of_squares if is_known and squared > CANCELLATION else None
-        model = describe_model(data, held, known) | {"alpha_": alpha}
+        model: Attributes = describe_model(data, held, known) | {"alpha_": alpha}
         if self.loss == "poisson":
             model["weights_"], model["factors_"] = by_events(model["weights_"], model["factors_"])
         return model

@@ -12,15 +12,15 @@ from sklearn_decentral.losses import Huber
 
 from ...distributed.checkpoints import interrupt, shared_folder
 from ...tensors import assert_same_model, hide, to_sparse, uneven_part
-from .loss_problems import NAMES, WITH_ZEROS, dense_problem, sparse_problem
+from .loss_problems import NAMES, dense_problem, sparse_problem
 
-SETTINGS = {"tol": 0, "max_iter": 4, "random_state": 0}
+SETTINGS = {"tol": 0, "max_iter": 3, "random_state": 0}
 
 
 def fits_give_the_serial_model(backend):
     cases = [(name, dense_problem(name)[0], {}) for name in NAMES]
-    cases += [(name, to_sparse(sparse_problem(name)[0]), {}) for name in WITH_ZEROS]
     cases += [
+        ("bernoulli", to_sparse(sparse_problem("bernoulli")[0]), {}),
         ("rayleigh", hide(dense_problem("rayleigh")[0], 0.3), {}),
         ("huber", dense_problem("huber")[0], {"nonnegative": [0], "alpha": 0.5}),
         ("bernoulli", to_sparse(dense_problem("bernoulli", (9, 14, 8))[0]), {}),

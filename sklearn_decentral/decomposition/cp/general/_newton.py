@@ -63,7 +63,7 @@ class BlockNewton:
         for _ in range(most_steps):
             old, point = point.factors[0], self._search(point, 0, self._step(point, 0), 0)
             moves = np.abs(point.factors[0] - old).max(axis=1)
-            if not comm.any(np.any(moves > self._rounding**0.6 * np.abs(old).max(axis=1))):
+            if not comm.any(bool(np.any(moves > self._rounding**0.6 * np.abs(old).max(axis=1)))):
                 break
         return point
 
