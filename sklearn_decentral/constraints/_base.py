@@ -79,8 +79,8 @@ class Constraint(ABC):
         raise NotImplementedError
 
     def _sizes(self, factor: ndarray) -> ndarray:
-        """Return what the columns are divided by in the fitted model."""
-        return lengths(factor) if self.scalable else np.ones(factor.shape[1])
+        """Unless it is scalable, return what the fitted columns may be divided by all the same."""
+        return np.ones(factor.shape[1])
 
     def _affinity(self, factor: ndarray) -> ndarray | None:
         """For a start, return how well each of its unit columns suits each place."""

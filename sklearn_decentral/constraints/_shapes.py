@@ -35,31 +35,24 @@ class Simplex(Constraint):
 
     axis: int = 0
 
-    _steps_by_row = True
-
     def __post_init__(self) -> None:
         if self.axis not in (0, 1):
             raise ValueError(f"Simplex's axis must be 0 or 1, got {self.axis!r}.")
-        # The weights take a column's sum, so while fitting it is merely nonnegative.
         self.by_column = self.scalable = self.axis == 0
-        self.by_row = self.axis == 1
+        self.by_row = self._steps_by_row = self.axis == 1
 
     def prox(self, factor: ndarray, step: Any) -> ndarray:
-        if self.axis == 0:
-            return np.maximum(factor, 0)
-        factor = factor - factor.max(axis=1, keepdims=True)
-        excess = np.sort(factor)[:, ::-1].cumsum(axis=1) - 1
-        level = (excess / np.arange(1, factor.shape[1] + 1)).max(axis=1, keepdims=True)
-        return np.maximum(factor - level, 0)
+        rows = factor if self.axis else factor.T
+        rows = rows - rows.max(axis=1, keepdims=True)
+        excess = np.sort(rows)[:, ::-1].cumsum(axis=1) - 1
+        level = (excess / np.arange(1, rows.shape[1] + 1)).max(axis=1, keepdims=True)
+        return np.maximum(rows - level if self.axis else (rows - level).T, 0)
 
     def _nonnegative_prox(self, factor: ndarray, step: Any) -> ndarray:
         return self.prox(factor, step)
 
     def _knows_columns(self) -> bool:
         return False
-
-    def _sizes(self, factor: ndarray) -> ndarray:
-        return factor.sum(axis=0) if self.axis == 0 else super()._sizes(factor)
 
     def _scales(self, factor: ndarray) -> ndarray | None:
         if self.axis == 0:

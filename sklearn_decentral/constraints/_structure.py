@@ -65,9 +65,6 @@ class Fixed(Constraint):
     def prox(self, factor: ndarray, step: Any) -> ndarray:
         return np.where(np.isnan(self.factor), factor, self.factor)
 
-    def _nonnegative_prox(self, factor: ndarray, step: Any) -> ndarray:
-        return np.maximum(self.prox(factor, step), 0)
-
     def _bind(self, shape: tuple[int, int], labels: Labels) -> Constraint:
         given = _read_matrix("Fixed's factor", self.factor, shape[0], labels)
         if (n_free := shape[1] - given.shape[1]) < 0 or np.isinf(given).any():

@@ -44,6 +44,10 @@ class Imputation(SweepSolver):
         values = self.guess()
         return [*self._solver.start(number, generator), values]
 
+    def resume(self, factors: State) -> State:
+        """The gaps keep what the last sweep found in them."""
+        return [*self._solver.resume(factors), self._cells.take(self.data.missing)]
+
     def sweep(self, state: State) -> Iterate:
         """The error is that over the observed cells, and ``derived`` is the solver's iterate."""
         self.fill(state[-1])

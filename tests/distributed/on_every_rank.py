@@ -23,6 +23,7 @@ from sklearn_decentral.decomposition.data import _held_tensor as _source
 
 from ..callbacks import AtSweep
 from ..decomposition import on_every_rank as decompositions
+from ..decomposition.constrained import on_every_rank as constrained
 from ..embedding import on_every_rank as embedding
 from ..sgd.linear import linear_on_every_rank as linear
 from ..sgd.neural.keras_on_every_rank import keras_gives_the_serial_model
@@ -241,6 +242,7 @@ IN_EVERY_JOB = [
     the_events_example_prints_the_same,
 ]
 ON_EVERY_BACKEND = [
+    constrained.constraints_give_the_serial_model,
     labels_of_shards_are_united,
     an_unseeded_fit_is_the_same_on_all_ranks,
     searches_and_pipelines_work,
@@ -256,6 +258,7 @@ OVER_MPI = [
     a_long_modes_factor_stays_at_home,
     decompositions.further_variants_give_the_serial_model,
     decompositions.default_fits_leap_and_mend_together,
+    constrained.further_constraints_give_the_serial_model,
     decompositions.ratings_give_the_serial_model,
     linear.shards_minimize_the_pooled_objective,
     linear.compression_gives_the_serial_coefficients,

@@ -72,6 +72,8 @@ class BlockDescent:
 
         def step(problem: Quadratic) -> tuple[Components, ndarray]:
             new = improve(old, problem.with_ridge(ridges), rules, misfit.data.n_threads)
+            if rules.scalable and ridges.any():
+                new = new * ((model.weights > 0) | (lengths(new) > self._seed()))
             new = misfit.data.partition.comm.follow_first(new)
             return self.place(model, rules, new), new
 
@@ -118,16 +120,13 @@ class BlockDescent:
         """Return each column's ridge that stands for the penalties on other factors."""
         if self.pinned is not None:
             return self.pinned * (0 in rules.modes) * (1 if rules.scalable else model.weights**2)
-        rates = self.alpha * self._even_squares(model) if self.alpha else 0
         others = [r for r in self.rules if r is not rules and r.penalties and r.scalable]
-        if not (others or self.alpha):
+        if not (self.alpha or (others and rules.scalable)):
             return np.zeros(len(model.weights))
+        model = replace(model, weights=np.where(model.weights > 0, model.weights, self._seed()))
+        rates = self.alpha * self._even_squares(model)
         if rules.scalable:
-            # A component that has gone is priced as a small one, so that it may come back.
-            model = replace(model, weights=model.weights.clip(1e-3 * model.weights.max() or 1e-30))
-            rates = self.alpha * self._even_squares(model) + sum(
-                r.ridges(self.variable(model, r)) for r in others
-            )
+            rates += sum(r.ridges(self.variable(model, r)) for r in others)
         squares = lengths(self.variable(model, rules)) ** 2
         n_modes = 1 if rules.scalable else len(rules.modes)
         return np.minimum(n_modes * rates / squares.clip(1e-200), 1e30)
@@ -137,6 +136,10 @@ class BlockDescent:
         rules = next(rules for rules in self.rules if 0 in rules.modes)
         rates = self.ridges(fitted, rules) * lengths(self.variable(fitted, rules)) ** 2
         return rates[order] / (lengths(published.weighted()[0]) ** 2).clip(1e-200)
+
+    def _seed(self) -> float:
+        """Return the weight at which a component that has gone is priced, so that it may return."""
+        return 1e-6 * math.sqrt(self.misfit.data.sum_of_squares or 1)
 
     def _even_squares(self, model: Components) -> ndarray:
         """Return each column's square, if a component's size were spread evenly over the modes."""

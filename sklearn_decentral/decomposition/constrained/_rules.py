@@ -55,6 +55,7 @@ class Rules:
     modes: tuple[int, ...]
     parts: list[Constraint]  # Penalties first, so that the hard ones have the last word.
     nonnegative: bool
+    sums_to_one: bool = False
     exponent: int = 0  # The fit sees the data divided by ``2**exponent``.
 
     @classmethod
@@ -64,7 +65,10 @@ class Rules:
         """Check constraints against a factor's shape."""
         parts = [c._bind(shape, labels) for c in given if type(c) not in (Nonnegative, SameAs)]
         nonnegative = any(map(is_nonnegative, given))
-        return cls(modes, sorted(parts, key=_is_hard), nonnegative)
+        # If the weights can take the columns' sums, those need not be 1 before the end.
+        sums_to_one = Simplex() in parts and all(part.scalable for part in parts)
+        parts = [part for part in parts if not (sums_to_one and part == Simplex())]
+        return cls(modes, sorted(parts, key=_is_hard), nonnegative, sums_to_one)
 
     def all(self, quality: str) -> bool:
         return all(getattr(part, quality) for part in self.parts)
@@ -86,11 +90,11 @@ class Rules:
 
     def for_columns(self, columns: slice) -> "Rules":
         parts = [part._for_columns(columns) for part in self.parts]
-        return Rules(self.modes, parts, self.nonnegative, self.exponent)
+        return replace(self, parts=parts)
 
     def price(self, part: Constraint) -> float:
         """Return the multiple of a penalty in the units of the fit."""
-        return 2.0 ** min(self.exponent * (part.degree * self.scalable - 2), 200)
+        return 2.0 ** min(self.exponent * (part.degree * self.scalable - 2), 900)
 
     def penalty(self, factor: ndarray) -> float:
         return sum(self.price(p) * float(np.sum(p.penalty(factor))) for p in self.penalties)
@@ -140,9 +144,12 @@ class Rules:
         """Return what the columns are divided by in the fitted model."""
         own = [part._sizes(factor) for part in self.parts if not part.scalable]
         if own:
-            return own[0] if len(own) == 1 else np.ones(factor.shape[1])
-        sums = [part._sizes(factor) for part in self.parts if isinstance(part, Simplex)]
-        return sums[0] if sums else lengths(factor)
+            return (
+                own[0]
+                if len(own) == 1 and Simplex() not in self.parts
+                else np.ones(factor.shape[1])
+            )
+        return factor.sum(axis=0) if self.sums_to_one else lengths(factor)
 
     def _hard(self) -> "Rules":
         return replace(self, parts=self.parts[len(self.penalties) :])

@@ -1,6 +1,7 @@
 """A PARAFAC2 fit under constraints, and the model that folds new slices in under them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -17,9 +18,9 @@ from ..data._data import Data
 from ._coupled import Coupling, SliceMisfit, SliceRules, complete_projection, sweep_coupled
 from ._model import Parafac2Model
 
-_FREE_SWEEPS, _SWEEPS_AFTER_A_LEAP, _MOST_FOLD_IN_STEPS = 15, 40, 1000
+_FREE_SWEEPS, _MOST_FREE_SWEEPS, _SWEEPS_AFTER_A_LEAP, _MOST_FOLD_IN_STEPS = 15, 100, 20, 1000
 _FIRST_STRENGTH, _TIGHTENING, _STRONGEST = 0.5, 1.05, 1e4
-_WIDEST_GAP, _COARSENESS = 1e-5, 0.05
+_WIDEST_GAP, _COARSENESS = 1e-5, 0.02
 
 
 class ConstrainedParafac2(SweepSolver):
@@ -27,7 +28,7 @@ class ConstrainedParafac2(SweepSolver):
 
     n_fixed = 1
 
-    def __init__(self, data: Data, free: SweepSolver, *, is_given: bool) -> None:
+    def __init__(self, data: Data, free: Any, *, is_given: bool) -> None:
         assert data.bounds is not None
         heights = data.partition.comm.concatenate(np.diff(data.bounds).astype(np.int64))
         rules = [rules.in_units(data.exponent) for rules in data.rules]
@@ -42,10 +43,12 @@ class ConstrainedParafac2(SweepSolver):
         return _sweep(self._descent, state)
 
     def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
-        free = self._free
-        loose = polish(free.sweep, free.start(1, generator), _FREE_SWEEPS)
-        if state := free.leap(replace(loose, error=min(loose.error, iterate.error)), generator):
-            loose = polish(free.sweep, state, _SWEEPS_AFTER_A_LEAP)
+        """Lift the constraints, under which sweeps are slower, go on, and come back."""
+        free, (_, H, _, weights, C, _, *shared) = self._free, iterate.state
+        loose = polish(free.sweep, free.resume([C * weights, H, *shared]), _MOST_FREE_SWEEPS)
+        if state := free.leap(loose, generator):
+            leapt = polish(free.sweep, state, _MOST_FREE_SWEEPS)
+            loose = leapt if leapt.improves_on(loose) else loose
         if not loose.improves_on(iterate):
             return None
         return polish(self.sweep, self._adopt(loose), _SWEEPS_AFTER_A_LEAP).state

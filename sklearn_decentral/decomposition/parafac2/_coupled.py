@@ -136,8 +136,12 @@ def sweep_coupled(
     if not (rules.parts or rules.nonnegative):
         B, H = _couple(misfit, product, grams, B, H, is_fixed)
     else:
-        squares = np.einsum("krr->kr", grams)
-        even = _EVEN_PULL * (squares.max(axis=1, keepdims=True) * _shares(model, rules))
+        squares = np.einsum("krr->kr", grams).max(axis=1, keepdims=True)
+        even = (
+            _EVEN_PULL
+            * np.where(squares > 0, squares, 1e-6 * squares.max())
+            * _shares(model, rules)
+        )
         metric = coupling.strength * (grams + even[..., None] * np.eye(len(H)))
         copy, H = _couple(misfit, misfit.times(B + debts, metric), metric, B, H, is_fixed)
         product = product + misfit.times(copy - debts, metric)

@@ -29,8 +29,7 @@ class Parafac2Solver(Parafac2Sweeps, SweepSolver):
 
     def start(self, number: int, generator: np.random.Generator) -> State:
         if not isinstance(self._init, str):
-            C, H, *shared = self._init
-            return [C[self._own_slices], H, *(f.astype(self.data.dtype) for f in shared)]
+            return self.resume(self._init)
         stacked = AlternatingLeastSquares(self.data)
         shared = random_start(stacked, self._rank, generator)
         # Leading directions are the same every time, so further starts are random.
@@ -38,6 +37,10 @@ class Parafac2Solver(Parafac2Sweeps, SweepSolver):
             shared = stacked.orthogonalize(shared)
         shared = [np.abs(f) if m in self.nonnegative else f for m, f in enumerate(shared, 2)]
         return [np.ones((self.split[0], self._rank)), np.eye(self._rank), *shared]
+
+    def resume(self, factors: State) -> State:
+        C, H, *shared = factors
+        return [C[self._own_slices], H, *(f.astype(self.data.dtype) for f in shared)]
 
     def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
         if (state := solve_whitened(self.data, self._rank, iterate.error, generator)) is None:

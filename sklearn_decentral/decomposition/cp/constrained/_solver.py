@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from ....base import Attributes
+from ....constraints._base import lengths
 from ....losses import Loss
 from ....utils._checks import is_auto
 from ..._contracts import Iterate, State, SweepSolver
@@ -47,7 +48,9 @@ class ConstrainedSolver(SweepSolver):
         free, first = self.free, self.free.start(number, generator)
         found = free.describe(polish(free.sweep, first, 1 if self.given else _FREE_SWEEPS, tol=0))
         parameters = [found["_loss"].settings()[name] for name in self._unknown]
-        return [np.array(Ridge(found["alpha_"]), float), np.array(parameters), *self._adopt(found)]
+        state = [np.array(Ridge(found["alpha_"]), float), np.array(parameters), *self._adopt(found)]
+        # Without a ridge from the first sweep on, listed cells would be fitted by huge components.
+        return (self.data.is_listed and self.mend(self.sweep(state), False)) or state
 
     def sweep(self, state: State) -> Iterate:
         descent, model = self._read(state)
@@ -119,15 +122,16 @@ class ConstrainedSolver(SweepSolver):
         return list(map(self.data.partition.comm.follow_first, [model.weights, *model.factors]))
 
     def _ridge_of_noise(self, factors: list[ndarray], old: Ridge) -> Ridge | None:
-        """Few listed cells need a ridge: the noise's variance over that of a loading."""
-        data, order = self.data, len(factors)
-        n_loadings = sum(factor.size for factor in factors)
-        noise = self._misfit.squared_error(factors) / max(
-            data.n_observed - n_loadings, data.n_observed / 4
-        )
-        sizes = math.prod(np.linalg.norm(factor, axis=0) for factor in factors)
-        alpha = noise * n_loadings / (order * np.sum(sizes ** (2 / order)) or 1)
-        alpha = data.partition.comm.follow_first(alpha / ridge_in_fit(1, data))
-        if noise < 1e-12 * data.sum_of_squares / data.n_observed:
-            alpha = 0.0
+        """Few listed cells need a ridge: the noise's variance over a loading's (MacKay, 1992)."""
+        data, unit = self.data, ridge_in_fit(1, self.data)
+        sizes = math.prod(map(lengths, factors)) ** (1 / len(factors))
+        even = [factor * sizes / lengths(factor).clip(1e-300) for factor in factors]
+        grams = (self._misfit.approximate(even, mode).gram for mode in range(len(even)))
+        reach = np.concatenate([np.linalg.eigvalsh(gram).clip(1e-300) for gram in grams])
+        n_determined = np.sum(reach / (reach + old.alpha * unit + 1e-9 * reach.max()))
+        n_spare = max(data.n_observed - n_determined, data.n_observed / 4)
+        noise = self._misfit.squared_error(factors) / n_spare
+        alpha = noise * n_determined / (len(factors) * np.sum(sizes**2) or 1) / unit
+        is_noisy = noise > 1e-12 * data.sum_of_squares / data.n_observed
+        alpha = data.partition.comm.follow_first(float(alpha * is_noisy))
         return None if old.alpha / 1.5 <= alpha <= 1.5 * old.alpha else Ridge(alpha)
