@@ -4,16 +4,20 @@ from ._base import Decomposition
 from ._contracts import Iterate, Model, SweepSolver
 from ._named_factors import NamedFactors
 from ._tensor_decomposition import TensorDecomposition
+from .block_term._estimator import BlockTermDecomposition
 from .cp._estimator import CPDecomposition
 from .data._data import Data
 from .data._hold_out import HoldOut
 from .dedicom._estimator import DEDICOM
 from .parafac2._estimator import PARAFAC2
+from .paratuck2._estimator import PARATUCK2
 from .tucker._estimator import TuckerDecomposition
 
 __all__ = [
     "DEDICOM",
     "PARAFAC2",
+    "PARATUCK2",
+    "BlockTermDecomposition",
     "CPDecomposition",
     "Data",
     "Decomposition",

@@ -24,6 +24,7 @@ class TuckerModel(Model):
     core: ndarray
     factors: list[Any]
     nonnegative: frozenset[int]
+    is_oblique: bool = False  # Whether even the free factors and slices are not orthogonal.
 
     def evaluate(self, coords: ndarray) -> ndarray:
         return tucker_entries(self.core, self.factors, coords)
@@ -66,7 +67,7 @@ class TuckerModel(Model):
         if slices is not None:
             product = product @ slices.T.astype(data.dtype)
         modes = self.nonnegative
-        if not modes and data.observed is None:
+        if not (modes or self.is_oblique) and data.observed is None:
             return product, sum_of_squares(product)
         whole = slices is None
         n_bytes = (
@@ -106,7 +107,7 @@ class TuckerModel(Model):
 
     def _times_grams(self, cores: ndarray) -> ndarray:
         """Multiply flattened cores by the shared factors' Gram matrices, to take inner products."""
-        if not self.nonnegative:
+        if not (self.nonnegative or self.is_oblique):
             return cores
         grams = [f if f is None else f.T @ f for f in self._shared_factors(np.dtype(float))]
         return expand(cores.reshape(-1, *self.core.shape[1:]), grams).reshape(cores.shape)

@@ -1,0 +1,1 @@
+"""What the Tucker models with a structured core share: their sweeps and their start."""
