@@ -14,14 +14,14 @@ from numpy import ndarray
 from ...base import Attributes
 from ...compute._linalg import invert_gram, khatri_rao
 from .._contracts import Iterate, State
-from ..structured._search import Step, factor_jacobians, metric, search, unflatten
+from ..structured._search import Step, Structure, factor_jacobians, metric, search, unflatten
 from ..structured._solver import StructuredSolver, grams_of
 from ..tucker._error import expand
 from ..tucker._form import canonical_form
 from ..tucker._hooi import Factors, sum_of_squares
 
 
-class Blocks:
+class Blocks(Structure):
     """Where the terms lie in the core."""
 
     def __init__(self, ranks: list[tuple[int, ...]]) -> None:

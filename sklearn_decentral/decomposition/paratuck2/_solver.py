@@ -11,26 +11,43 @@ from numpy import ndarray
 from ...base import Attributes
 from .._contracts import Iterate, State
 from .._kruskal import peak_signs
-from ..structured._search import Step, metric, search, unflatten
+from ..structured._search import Step, Structure, descend, metric, search, unflatten
 from ..structured._solver import StructuredSolver
 from ..tucker._hooi import Factors
 from ._slices import fit_weights, gram_of, improve_weights, mix, solve, weigh_rows
 
 _BALANCING_ROUNDS = 200
+_MOST_SLICES = 500  # For Gauss-Newton steps.
 
 
 @dataclass
-class Interactions:
+class Interactions(Structure):
     """The structure of the core, for the search."""
 
     P: int
     Q: int
 
     def draw(self, shape: tuple[int, ...], generator: np.random.Generator) -> State:
-        K, P, Q = shape[0], self.P, self.Q
-        A, B = (np.linalg.qr(generator.normal(size=(n, n)))[0] for n in (P, Q))
-        R = generator.normal(0, (K * P * Q) ** -0.5, (P, Q))
-        return [A, B, R, generator.normal(1, 0.3, (K, P)), generator.normal(1, 0.3, (K, Q))]
+        A, B = (np.linalg.qr(generator.normal(size=(n, n)))[0] for n in (self.P, self.Q))
+        D, E = np.ones((shape[0], self.P)), np.ones((shape[0], self.Q))
+        return [A, B, np.ones((self.P, self.Q)), D, E]
+
+    def reseat(self, cells: ndarray, state: State) -> State:
+        """Read R off the slices' free cores, since small steps cannot flip its signs.
+
+        D and E cancel from the doubly centred logarithms of a core, and from the sign of the
+        product of any rectangle's corners.
+        """
+        A, B = (f / _nonzero(np.linalg.norm(f, axis=0)) for f in state[:2])
+        free = np.linalg.pinv(A) @ cells @ np.linalg.pinv(B).T
+        logs = np.log(np.abs(free) + 1e-12).mean(axis=0)
+        logs += logs.mean() - logs.mean(axis=0) - logs.mean(axis=1, keepdims=True)
+        corners = free * free[:, :1] * free[:, :, :1] * free[:, :1, :1]
+        votes = np.sum(np.sign(corners) * np.abs(corners) ** 0.25, axis=0)
+        R = np.where(votes < 0, -1, 1) * np.exp(logs)
+        left, sizes, right = np.linalg.svd(free * R / (R**2 + 0.01))
+        roots = np.sqrt(sizes[:, :1])
+        return [A, B, R, left[:, :, 0] * roots, right[:, 0] * roots]
 
     def as_tucker(self, state: State) -> tuple[ndarray, Factors]:
         return mix(*state[2:]), [None, *state[:2]]
@@ -105,8 +122,14 @@ class Paratuck2Solver(StructuredSolver):
         cells, bases, noise = self.compress(ranks, generator)
         cells = cells.reshape(-1, *self.ranks)
         sizes = np.linalg.norm(cells, axis=(1, 2)).round(10)
-        strongest = np.argsort(-sizes, kind="stable")[: 3 * sum(self.ranks) + 6]
-        A, B, R, *_ = search(Interactions(*self.ranks), cells[strongest], noise, generator)
+        strongest = np.argsort(-sizes, kind="stable")[:_MOST_SLICES]
+        few, structure = strongest[: 3 * sum(self.ranks) + 6], Interactions(*self.ranks)
+        equal = cells[few] / _nonzero(sizes[few])[:, None, None] / len(few) ** 0.5
+        A, B, R, *_ = search(structure, equal, noise, generator)
+        cells = cells[strongest]
+        D, E = fit_weights(A.T @ cells @ B, gram_of(A, B), R)
+        roots = np.sqrt(_nonzero(np.linalg.norm(D, axis=1, keepdims=True)))
+        A, B, R, *_ = descend(structure, cells, [A, B, R, D / roots, E * roots], 1e-7)[0]
         return self.agree([bases[1] @ A, bases[2] @ B if len(bases) == 3 else np.ones((1, 1)), R])
 
     def _factors(self, A: ndarray, B: ndarray) -> Factors:

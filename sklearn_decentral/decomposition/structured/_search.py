@@ -18,7 +18,7 @@ from ..tucker._hooi import Factors, sum_of_squares, unfold
 
 Step = Callable[[float], State]  # From the damping to the change of each array.
 
-_MOST_STARTS, _MOST_STEPS, _CONFIRMATIONS = 40, 80, 3
+_MOST_STARTS, _MOST_STEPS, _CONFIRMATIONS = 60, 80, 4
 _WORK = 4e11  # Multiplications for all steps of a search.
 _EXACT = 1e-12  # A share of the sum of squares.
 
@@ -34,6 +34,10 @@ class Structure(Protocol):
 
     def linearize(self, state: State, residual: ndarray) -> Step:
         """Set up the normal equations."""
+
+    def reseat(self, cells: ndarray, state: State) -> State | None:
+        """Return a state with these factors and a core that small steps would not reach."""
+        return None
 
     def cost(self, shape: tuple[int, ...]) -> float:
         """Count the multiplications of a step."""
@@ -60,7 +64,7 @@ def search(
     cost = _MOST_STEPS * structure.cost(cells.shape)
     lowest, n_found = math.inf, 0
     for _ in range(min(_MOST_STARTS, int(_WORK / cost))):
-        state, _ = descend(structure, white / length, structure.draw(cells.shape, generator), 1e-3)
+        state = _explore(structure, white / length, structure.draw(cells.shape, generator))
         state[: len(ways_back)] = map(np.matmul, ways_back, state)
         state, error = descend(structure, cells, state, 1e-7)
         if error < lowest * (1 - 1e-4):
@@ -90,6 +94,17 @@ def descend(structure: Structure, cells: ndarray, state: State, tol: float) -> t
         if gain < tol * error:
             break
     return state, error
+
+
+def _explore(structure: Structure, cells: ndarray, state: State) -> State:
+    """Descend roughly, and again from a fresh core for as long as that helps."""
+    state, error = descend(structure, cells, structure.reseat(cells, state) or state, 3e-3)
+    while error > _EXACT and (fresh := structure.reseat(cells, state)):
+        trial, lower = descend(structure, cells, fresh, 3e-3)
+        if lower > 0.9 * error:
+            break
+        state, error = trial, lower
+    return state
 
 
 def _sizes(cells: ndarray, mode: int, noise: float) -> ndarray:
