@@ -29,8 +29,8 @@ class Interactions(Structure):
 
     def draw(self, shape: tuple[int, ...], generator: np.random.Generator) -> State:
         A, B = (np.linalg.qr(generator.normal(size=(n, n)))[0] for n in (self.P, self.Q))
-        D, E = np.ones((shape[0], self.P)), np.ones((shape[0], self.Q))
-        return [A, B, np.ones((self.P, self.Q)), D, E]
+        D, E = (generator.normal(1, 0.3, (shape[0], n)) for n in (self.P, self.Q))
+        return [A, B, generator.normal(0, (D.size * self.Q) ** -0.5, (self.P, self.Q)), D, E]
 
     def reseat(self, cells: ndarray, state: State) -> State:
         """Read R off the slices' free cores, since small steps cannot flip its signs.

@@ -63,8 +63,11 @@ def search(
     ways_back[0] = ways_back[0] * length
     cost = _MOST_STEPS * structure.cost(cells.shape)
     lowest, n_found = math.inf, 0
-    for _ in range(min(_MOST_STARTS, int(_WORK / cost))):
-        state = _explore(structure, white / length, structure.draw(cells.shape, generator))
+    for number in range(min(_MOST_STARTS, int(_WORK / cost))):
+        state = structure.draw(cells.shape, generator)
+        if number % 2 == 0:  # The others keep their random core, in case the estimate misleads.
+            state = structure.reseat(white / length, state) or state
+        state = _explore(structure, white / length, state)
         state[: len(ways_back)] = map(np.matmul, ways_back, state)
         state, error = descend(structure, cells, state, 1e-7)
         if error < lowest * (1 - 1e-4):
@@ -86,7 +89,8 @@ def descend(structure: Structure, cells: ndarray, state: State, tol: float) -> t
         while True:
             trial = list(map(np.add, state, step(damping)))
             residual = _residual(structure, cells, trial)
-            if (gain := error - sum_of_squares(residual)) > 0:
+            # At the minimum the gain is rounding, whose sign differs between backends.
+            if (gain := error - sum_of_squares(residual)) > -_EXACT * error:
                 break
             if (damping := 4 * damping) > 1e3:
                 return state, error
@@ -98,7 +102,7 @@ def descend(structure: Structure, cells: ndarray, state: State, tol: float) -> t
 
 def _explore(structure: Structure, cells: ndarray, state: State) -> State:
     """Descend roughly, and again from a fresh core for as long as that helps."""
-    state, error = descend(structure, cells, structure.reseat(cells, state) or state, 3e-3)
+    state, error = descend(structure, cells, state, 3e-3)
     while error > _EXACT and (fresh := structure.reseat(cells, state)):
         trial, lower = descend(structure, cells, fresh, 3e-3)
         if lower > 0.9 * error:
