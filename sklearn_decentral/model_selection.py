@@ -72,7 +72,7 @@ def select_n_components(
 
     Parameters
     ----------
-    estimator : CPDecomposition, TuckerDecomposition, PARAFAC2 or DEDICOM
+    estimator : a decomposition
         All its other settings are used, such as ``nonnegative`` and ``backend``.
     X : whatever it fits
         The whole data, on every rank.
@@ -148,16 +148,22 @@ def _search(
 def _distinct(candidates: Any) -> list[Any]:
     if not np.iterable(candidates) or not (given := list(candidates)):
         raise ValueError(f"candidates must list values of n_components, got {candidates!r}.")
-    for rank in given:
-        for number in [n for n in rank if n is not None] if np.iterable(rank) else [rank]:
-            check_integer("Each candidate", number)
-    plain = (tuple(n and int(n) for n in r) if np.iterable(r) else int(r) for r in given)
-    return list(dict.fromkeys(plain))
+    return list(dict.fromkeys(map(_plain, given)))
+
+
+def _plain(rank: Any) -> Any:
+    """Check a candidate, and return it as a number or as tuples, which can be compared."""
+    if np.iterable(rank) and not isinstance(rank, str):
+        return tuple(part if part is None else _plain(part) for part in rank)
+    check_integer("Each candidate", rank)
+    return int(rank)
 
 
 def _size(rank: Any, shape: tuple[int, ...]) -> int:
-    """Count the cells of a core with these ranks."""
+    """Count the cells of a core with these ranks, or of several such cores."""
     ranks = rank if np.iterable(rank) else [rank] * len(shape)
+    if any(map(np.iterable, ranks)):
+        return sum(_size(term, shape) for term in ranks)
     return math.prod(n or length for n, length in zip(ranks, shape, strict=False))
 
 
