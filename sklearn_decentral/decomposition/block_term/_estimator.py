@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from ...base import Attributes, with_parameters
 from ...compute._memory import check_memory
 from .._contracts import Model, State, SweepSolver
-from .._imputation import filling_gaps
 from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
 from ..data._held_tensor import HeldTensor
+from ..structured._gaps import completing
 from ..tucker._hooi import check_size
 from ..tucker._model import TuckerModel
 from ..tucker._start import with_spares
@@ -111,7 +111,7 @@ class BlockTermDecomposition(TensorDecomposition):
         return [np.ones(first), *factors, entries / (np.abs(entries).max() or 1)]
 
     def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:
-        return filling_gaps(BlockTermSolver(data, given, Blocks(self._ranks(data.partition.shape))))
+        return completing(BlockTermSolver(data, given, Blocks(self._ranks(data.partition.shape))))
 
     def _as_model(self) -> Model:
         return TuckerModel(self.core_, self.factors_, frozenset(), is_oblique=True)

@@ -6,19 +6,21 @@ along its diagonal. The state is the factors, and then the entries of those core
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 from numpy import ndarray
+from scipy.linalg.lapack import dposv
 
 from ...base import Attributes
-from ...compute._linalg import invert_gram, khatri_rao
+from ...compute._linalg import invert_gram
 from .._contracts import Iterate, State
-from ..structured._search import Step, Structure, factor_jacobians, metric, search, unflatten
-from ..structured._solver import StructuredSolver, grams_of
+from ..structured._search import Step, Structure, metric, search, unflatten
+from ..structured._solver import StructuredSolver, all_but, count_free, grams_of
 from ..tucker._error import expand
 from ..tucker._form import canonical_form
-from ..tucker._hooi import Factors, sum_of_squares
+from ..tucker._hooi import Factors, Ranks, sum_of_squares, unfold
+from ._pencil import Term, pencil_terms
 
 
 class Blocks(Structure):
@@ -43,20 +45,64 @@ class Blocks(Structure):
         core[self.entries] = state[-1]
         return core, state[:-1]
 
+    def estimate(self, cells: ndarray, generator: np.random.Generator) -> State | None:
+        if not (terms := pencil_terms(cells, self.ranks, generator)):
+            return None
+        cores, factors = zip(*terms, strict=True)
+        return [*map(np.hstack, zip(*factors, strict=True)), np.concatenate(cores, axis=None)]
+
     def linearize(self, state: State, residual: ndarray) -> Step:
         core, factors = self.as_tucker(state)
-        by_core = khatri_rao([f[:, at] for f, at in zip(factors, self.entries, strict=True)])
-        jacobian = np.hstack([*factor_jacobians(core, factors), by_core])
-        curvature, slope = jacobian.T @ jacobian, residual @ jacobian
+        residual = residual.reshape([len(f) for f in factors])
+        back = [f.T for f in factors]
+        slopes = [
+            unfold(expand(residual, all_but(back, mode)), mode) @ unfold(core, mode).T
+            for mode in range(core.ndim)
+        ]
+        slope = np.concatenate([*slopes, expand(residual, back)[self.entries]], axis=None)
+        curvature = self._curvature(core, factors)
         scales = metric(curvature.diagonal(), state)
-        return lambda damping: unflatten(
-            np.linalg.solve(curvature + damping * scales, slope), state
-        )
+
+        def step(damping: float) -> State:
+            damped = np.array(curvature, order="F")
+            np.fill_diagonal(damped, curvature.diagonal() + damping * scales)
+            return unflatten(dposv(damped, slope, overwrite_a=True)[1], state)
+
+        return step
+
+    def n_free(self, shape: tuple[int, ...]) -> int:
+        return sum(count_free(shape, ranks) for ranks in self.ranks)
 
     def cost(self, shape: tuple[int, ...]) -> float:
-        return math.prod(shape) * float(np.dot(shape, self.widths) + len(self.entries[0])) ** 2
+        return float(np.dot(shape, self.widths) + len(self.entries[0])) ** 3
 
-    def split(self, core: ndarray, factors: Factors) -> list[tuple[ndarray, Factors]]:
+    def core_gram(self, grams: Factors) -> ndarray:
+        """Return the inner products of the tensors that the cores' entries multiply."""
+        pairs = zip(grams, self.entries, strict=True)
+        return np.prod([gram[np.ix_(at, at)] for gram, at in pairs], axis=0)
+
+    def _curvature(self, core: ndarray, factors: Factors) -> ndarray:
+        """Return the upper triangle of JᵀJ from the factors' Gram matrices, without forming J."""
+        grams, ends = grams_of(factors), np.cumsum([0, *(f.size for f in factors)])
+        own, last = [slice(*pair) for pair in pairwise(ends)], slice(ends[-1], None)
+        out = np.zeros((ends[-1] + len(self.entries[0]),) * 2, order="F")
+        out[last, last] = self.core_gram(grams)
+        for m, factor in enumerate(factors):
+            weighted = expand(core, all_but(grams, m))
+            out[own[m], own[m]] = np.kron(
+                np.eye(len(factor)), unfold(core, m) @ unfold(weighted, m).T
+            )
+            others = tuple(at for n, at in enumerate(self.entries) if n != m)
+            by_entry = factor[:, None, self.entries[m]] * np.moveaxis(weighted, m, 0)[:, *others]
+            out[own[m], last] = by_entry.reshape(factor.size, -1)
+        for m, n in combinations(range(core.ndim), 2):
+            rest = [k for k in range(core.ndim) if k not in (m, n)]
+            pairs = np.tensordot(core, expand(core, all_but(grams, m, n)), (rest, rest))
+            block = expand(pairs, [None, factors[n], factors[m], None]).transpose(2, 0, 1, 3)
+            out[own[m], own[n]] = block.reshape(factors[m].size, -1)
+        return out
+
+    def split(self, core: ndarray, factors: Factors) -> list[Term]:
         """List each term's core and factors."""
         return [
             (core[place], [f[:, columns] for f, columns in zip(factors, place, strict=True)])
@@ -68,11 +114,13 @@ class Blocks(Structure):
 class BlockTermSolver(StructuredSolver):
     blocks: Blocks
 
+    def free_ranks(self) -> Ranks:
+        return list(map(min, self.data.partition.shape, self.blocks.widths))
+
     def start(self, number: int, generator: np.random.Generator) -> State:
         if self.given:
             return self.given
-        ranks = list(map(min, self.data.partition.shape, self.blocks.widths))
-        cells, bases, noise = self.compress(ranks, generator)
+        cells, bases, noise = self.compress(generator)
         *factors, entries = search(self.blocks, cells, noise, generator)
         return self.agree([*map(np.matmul, bases, factors), entries])
 
@@ -83,8 +131,7 @@ class BlockTermSolver(StructuredSolver):
             # The core is solved for below, so only the last factor's scale would have mattered.
             factors[mode] = factor / (np.linalg.norm(factor) or 1)
         seen, entries = self.project(factors), self.blocks.entries
-        pairs = zip(grams_of(factors), entries, strict=True)
-        gram = np.prod([gram[np.ix_(at, at)] for gram, at in pairs], axis=0)
+        gram = self.blocks.core_gram(grams_of(factors))
         core[entries] = invert_gram(gram, self.data.dtype) @ seen[entries]
         return self.conclude([*factors, core[entries]], core, factors, seen)
 
@@ -101,7 +148,7 @@ class BlockTermSolver(StructuredSolver):
         return {"core_": self.data.unscale(core), "factors_": factors, "relative_error_": error}
 
 
-def _orthonormal(core: ndarray, factors: Factors) -> tuple[ndarray, Factors]:
+def _orthonormal(core: ndarray, factors: Factors) -> Term:
     bases, triangles = zip(*map(np.linalg.qr, factors), strict=True)
     return canonical_form(expand(core, list(triangles)), list(bases), ())
 

@@ -9,10 +9,10 @@ from numpy import ndarray
 
 from ...base import Attributes, with_parameters
 from .._contracts import Model, State, SweepSolver
-from .._imputation import filling_gaps
 from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
 from ..data._held_tensor import HeldTensor
+from ..structured._gaps import completing
 from ._model import Paratuck2Model, check_size
 from ._solver import Paratuck2Solver
 
@@ -81,7 +81,7 @@ class PARATUCK2(TensorDecomposition):
         return [A, B, self.R_]
 
     def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:
-        return filling_gaps(Paratuck2Solver(data, given, self._ranks(data.partition.shape)))
+        return completing(Paratuck2Solver(data, given, self._ranks(data.partition.shape)))
 
     def _as_model(self) -> Model:
         return Paratuck2Model(self.factors_, self.R_)

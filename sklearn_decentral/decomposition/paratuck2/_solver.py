@@ -11,9 +11,17 @@ from numpy import ndarray
 from ...base import Attributes
 from .._contracts import Iterate, State
 from .._kruskal import peak_signs
-from ..structured._search import Step, Structure, descend, metric, search, unflatten
+from ..structured._search import (
+    Step,
+    Structure,
+    affordable_descents,
+    descend,
+    metric,
+    search,
+    unflatten,
+)
 from ..structured._solver import StructuredSolver
-from ..tucker._hooi import Factors
+from ..tucker._hooi import Factors, Ranks
 from ._slices import fit_weights, gram_of, improve_weights, mix, solve, weigh_rows
 
 _BALANCING_ROUNDS = 200
@@ -69,8 +77,8 @@ class Interactions(Structure):
         # The residual is the last column, so these products hold the slopes too.
         own, others = jacobian[:, :, :n].mT @ jacobian, jacobian[:, :, n:].reshape(K * P * Q, -1)
         shared, coupling = others[:, :-1].T @ others, own[:, :, n:]
-        own_scales = metric(np.einsum("kii->i", own[:, :, :n]) / K, [D[0], E[0]])
-        scales = metric(shared.diagonal(), state[:3])
+        own_scales = np.diag(metric(np.einsum("kii->i", own[:, :, :n]) / K, [D[0], E[0]]))
+        scales = np.diag(metric(shared.diagonal(), state[:3]))
 
         def step(damping: float) -> State:
             solved = np.linalg.inv(own[:, :, :n] + damping * own_scales) @ coupling
@@ -81,6 +89,10 @@ class Interactions(Structure):
 
         return step
 
+    def n_free(self, shape: tuple[int, ...]) -> int:
+        P, Q = self.P, self.Q
+        return P * (P - 1) + Q * (Q - 1) + (P - 1) * (Q - 1) + shape[0] * (P + Q - 1)
+
     def cost(self, shape: tuple[int, ...]) -> float:
         return float(np.prod(shape)) * (self.P + self.Q) ** 4
 
@@ -88,6 +100,9 @@ class Interactions(Structure):
 @dataclass
 class Paratuck2Solver(StructuredSolver):
     ranks: tuple[int, int]
+
+    def free_ranks(self) -> Ranks:
+        return [None, *self.ranks][: len(self.data.partition.shape)]
 
     def start(self, number: int, generator: np.random.Generator) -> State:
         A, B, R = self.given or self._search(generator)
@@ -118,18 +133,19 @@ class Paratuck2Solver(StructuredSolver):
 
     def _search(self, generator: np.random.Generator) -> State:
         """A few slices determine A, B and R, and the strongest have the least noise."""
-        ranks = [None, *self.ranks][: len(self.data.partition.shape)]
-        cells, bases, noise = self.compress(ranks, generator)
+        cells, bases, noise = self.compress(generator)
         cells = cells.reshape(-1, *self.ranks)
         sizes = np.linalg.norm(cells, axis=(1, 2)).round(10)
         strongest = np.argsort(-sizes, kind="stable")[:_MOST_SLICES]
         few, structure = strongest[: 3 * sum(self.ranks) + 6], Interactions(*self.ranks)
-        equal = cells[few] / _nonzero(sizes[few])[:, None, None] / len(few) ** 0.5
+        gains = 1 / _nonzero(sizes[few]) / len(few) ** 0.5
+        equal, noise = cells[few] * gains[:, None, None], noise * np.mean(gains**2)
         A, B, R, *_ = search(structure, equal, noise, generator)
         cells = cells[strongest]
         D, E = fit_weights(A.T @ cells @ B, gram_of(A, B), R)
         roots = np.sqrt(_nonzero(np.linalg.norm(D, axis=1, keepdims=True)))
-        A, B, R, *_ = descend(structure, cells, [A, B, R, D / roots, E * roots], 1e-7)[0]
+        if affordable_descents(structure, cells.shape):
+            A, B, R, *_ = descend(structure, cells, [A, B, R, D / roots, E * roots], 1e-7)[0]
         return self.agree([bases[1] @ A, bases[2] @ B if len(bases) == 3 else np.ones((1, 1)), R])
 
     def _factors(self, A: ndarray, B: ndarray) -> Factors:

@@ -5,8 +5,9 @@ in the number of parameters, which does not grow with the tensor once that is co
 """
 
 import math
-from collections.abc import Callable
-from itertools import accumulate
+from collections.abc import Callable, Iterator
+from itertools import accumulate, cycle, islice
+from operator import itemgetter
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +20,8 @@ from ..tucker._hooi import Factors, sum_of_squares, unfold
 Step = Callable[[float], State]  # From the damping to the change of each array.
 
 _MOST_STARTS, _MOST_STEPS, _CONFIRMATIONS = 60, 80, 4
+_ESTIMATES = 16
+_SAME = 1e-3  # Two starts whose squared errors differ by less than this share agree.
 _WORK = 4e11  # Multiplications for all steps of a search.
 _EXACT = 1e-12  # A share of the sum of squares.
 
@@ -28,6 +31,10 @@ class Structure(Protocol):
 
     def draw(self, shape: tuple[int, ...], generator: np.random.Generator) -> State:
         """Return a random state."""
+
+    def estimate(self, cells: ndarray, generator: np.random.Generator) -> State | None:
+        """Return a state by algebra, which is exact without noise, if the structure has one."""
+        return None
 
     def as_tucker(self, state: State) -> tuple[ndarray, Factors]:
         """Return the core and the factors, with None for a whole mode."""
@@ -39,6 +46,9 @@ class Structure(Protocol):
         """Return a state with these factors and a core that small steps would not reach."""
         return None
 
+    def n_free(self, shape: tuple[int, ...]) -> int:
+        """Count the degrees of freedom."""
+
     def cost(self, shape: tuple[int, ...]) -> float:
         """Count the multiplications of a step."""
 
@@ -46,35 +56,69 @@ class Structure(Protocol):
 def search(
     structure: Structure, cells: ndarray, noise: float, generator: np.random.Generator
 ) -> State:
-    """Return the best fit, once it is exact or several starts have reached it.
+    """Return the best fit, once it leaves only noise or several starts have reached it.
 
-    Each start first fits the cells with all directions above ``noise`` at equal energy.
+    ``noise`` is the variance in a cell.
     """
-    best = structure.draw(cells.shape, generator)
     if not cells.any():
-        return best
+        return structure.draw(cells.shape, generator)
+    starts = _starts(structure, cells, noise, generator)
+    if not (n_starts := min(_MOST_STARTS, affordable_descents(structure, cells.shape))):
+        return _best_estimate(structure, cells, generator) or structure.draw(cells.shape, generator)
+    n_spare = max(cells.size - structure.n_free(cells.shape), 0)
+    # What the right model leaves is chi-squared. Allow two standard deviations.
+    goal = noise * (n_spare + 2 * math.sqrt(2 * n_spare)) + _EXACT * sum_of_squares(cells)
+    fits = []
+    for start in islice(starts, n_starts):
+        fits.append(descend(structure, cells, start, 1e-7))
+        best, lowest = min(fits, key=itemgetter(1))
+        n_found = sum(error <= lowest * (1 + _SAME) for _, error in fits)
+        if n_found >= _CONFIRMATIONS or lowest <= goal:
+            break
+    return best
+
+
+def affordable_descents(structure: Structure, shape: tuple[int, ...]) -> int:
+    return int(_WORK / (_MOST_STEPS * structure.cost(shape)))
+
+
+def _starts(
+    structure: Structure, cells: ndarray, noise: float, generator: np.random.Generator
+) -> Iterator[State]:
+    """Yield rough fits to the cells, with all directions above ``noise`` at equal energy."""
     scales = [
         None if factor is None else np.diag(_sizes(cells, mode, noise))
-        for mode, factor in enumerate(structure.as_tucker(best)[1])
+        for mode, factor in enumerate(
+            structure.as_tucker(structure.draw(cells.shape, generator))[1]
+        )
     ]
     white = expand(cells, [s if s is None else np.linalg.inv(s) for s in scales])
     length = math.sqrt(sum_of_squares(white)) or 1
-    ways_back = [s for s in scales if s is not None]
+    white, ways_back = white / length, [s for s in scales if s is not None]
     ways_back[0] = ways_back[0] * length
-    cost = _MOST_STEPS * structure.cost(cells.shape)
-    lowest, n_found = math.inf, 0
-    for number in range(min(_MOST_STARTS, int(_WORK / cost))):
+    for is_informed in cycle([True, False]):  # Half are blind, in case algebra misleads.
         state = structure.draw(cells.shape, generator)
-        if number % 2 == 0:  # The others keep their random core, in case the estimate misleads.
-            state = structure.reseat(white / length, state) or state
-        state = _explore(structure, white / length, state)
+        if is_informed:
+            state = (
+                _best_estimate(structure, white, generator)
+                or structure.reseat(white, state)
+                or state
+            )
+        state = _explore(structure, white, state)
         state[: len(ways_back)] = map(np.matmul, ways_back, state)
-        state, error = descend(structure, cells, state, 1e-7)
-        if error < lowest * (1 - 1e-4):
-            best, lowest, n_found = state, error, 0
-        n_found += error <= lowest * (1 + 1e-4)
-        if n_found == _CONFIRMATIONS or lowest <= _EXACT * sum_of_squares(cells):
+        yield state
+
+
+def _best_estimate(
+    structure: Structure, cells: ndarray, generator: np.random.Generator
+) -> State | None:
+    """Noise spoils some estimates more than others."""
+    best, lowest = None, math.inf
+    for _ in range(_ESTIMATES):
+        if lowest <= _EXACT or not (state := structure.estimate(cells, generator)):
             break
+        if (error := sum_of_squares(_residual(structure, cells, state))) < lowest:
+            best, lowest = state, error
     return best
 
 
@@ -113,7 +157,7 @@ def _explore(structure: Structure, cells: ndarray, state: State) -> State:
 
 def _sizes(cells: ndarray, mode: int, noise: float) -> ndarray:
     energies = np.square(unfold(cells, mode)).sum(axis=1)
-    return np.sqrt(energies + max(noise, _EXACT * energies.max()))
+    return np.sqrt(energies + max(noise * cells.size / len(energies), _EXACT * energies.max()))
 
 
 def _residual(structure: Structure, cells: ndarray, state: State) -> ndarray:
@@ -123,21 +167,9 @@ def _residual(structure: Structure, cells: ndarray, state: State) -> ndarray:
 def metric(curvatures: ndarray, arrays: State) -> ndarray:
     """Damp each array by its own mean curvature, so that any of them may carry the scale."""
     parts = unflatten(curvatures, arrays)
-    return np.diag(np.concatenate([np.full(p.size, p.mean() or 1) for p in parts]))
+    return np.concatenate([np.full(p.size, p.mean() or 1) for p in parts])
 
 
 def unflatten(flat: ndarray, like: State) -> State:
     ends = accumulate(array.size for array in like)
     return [flat[end - a.size : end].reshape(a.shape) for a, end in zip(like, ends, strict=True)]
-
-
-def factor_jacobians(core: ndarray, factors: Factors) -> list[ndarray]:
-    """Return the flat cells' derivatives by each factor."""
-    columns = []
-    for mode, factor in enumerate(factors):
-        if factor is not None:
-            rest = expand(core, [None if m == mode else f for m, f in enumerate(factors)])
-            rest = rest.reshape(math.prod(rest.shape[:mode]), factor.shape[1], -1)
-            block = np.einsum("ia,brc->bicar", np.eye(len(factor)), rest)
-            columns.append(block.reshape(-1, factor.size))
-    return columns

@@ -1,6 +1,9 @@
 """The steps that do not depend on how a Tucker model's core is structured."""
 
+import math
+from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -14,6 +17,8 @@ from ..tucker._error import expand, rebuild, true_error
 from ..tucker._hooi import Factors, OrthogonalIteration, Ranks, unfold
 from ..tucker._start import hosvd_start
 
+_GRID = 2.0**-31  # Far above rounding, and below what a sweep's error resolves.
+
 
 @dataclass
 class StructuredSolver(SweepSolver):
@@ -25,6 +30,10 @@ class StructuredSolver(SweepSolver):
     def __post_init__(self) -> None:
         self._with_gaps = self.data
 
+    @abstractmethod
+    def free_ranks(self) -> Ranks:
+        """Return the ranks of the smallest Tucker model that contains this one."""
+
     def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
         """The start saw rough guesses in the gaps, so search again with today's."""
         return None if self._with_gaps.observed is None else self.start(0, generator)
@@ -33,16 +42,20 @@ class StructuredSolver(SweepSolver):
         core, factors = iterate.derived
         return rebuild(self.data, core, self._held(factors))
 
-    def compress(
-        self, ranks: Ranks, generator: np.random.Generator
-    ) -> tuple[ndarray, Factors, float]:
-        """Return a Tucker core of unit norm, its bases, and the noise's energy in a direction."""
+    def compress(self, generator: np.random.Generator) -> tuple[ndarray, Factors, float]:
+        """Return a Tucker core of unit norm, its bases, and the noise's variance in a cell.
+
+        A search amplifies rounding, which differs between backends. On a grid, they all give it
+        the same numbers.
+        """
         method, partition = OrthogonalIteration(self.data), self.data.partition
-        fit = method.sweep(hosvd_start(method, ranks, generator))
+        fit = method.sweep(hosvd_start(method, self.free_ranks(), generator))
         bases = [f if f is None else self._whole(f, m) for m, f in enumerate(fit.state)]
         bases = [f if f is None else f * peak_signs(f) for f in bases]
         core = self.project(bases)
-        return core / (np.linalg.norm(core) or 1), bases, fit.error**2 / max(partition.shape)
+        n_spare = math.prod(partition.shape) - count_free(partition.shape, core.shape)
+        noise = _on_grid(fit.error**2) / max(n_spare, 1)
+        return _on_grid(core / (np.linalg.norm(core) or 1)), bases, noise
 
     def project(self, factors: Factors) -> ndarray:
         return OrthogonalIteration(self.data).project(self._held(factors)).astype(float)
@@ -51,14 +64,14 @@ class StructuredSolver(SweepSolver):
         """Solve for one factor, with the core and the others fixed."""
         data, partition, held = self.data, self.data.partition, self._held(factors)
         if isinstance(data.block, DenseBlock):
-            projected = data.block.project([None if m == mode else f for m, f in enumerate(held)])
+            projected = data.block.project(all_but(held, mode))
             own = core if held[partition.mode] is not None else core[partition.own]
             product = partition.sum_over_entries(
                 mode, unfold(projected, mode) @ unfold(own, mode).T
             )
         else:
             product = OrthogonalIteration(data).pull(held, mode, core.astype(data.dtype))
-        others = [None if m == mode else gram for m, gram in enumerate(grams_of(factors))]
+        others = all_but(grams_of(factors), mode)
         gram = unfold(core, mode) @ unfold(expand(core, others), mode).T
         np.fill_diagonal(gram, gram.diagonal().clip(0))  # Rounding can take a zero below 0.
         return self._whole(product, mode) @ invert_gram(gram, data.dtype)
@@ -89,6 +102,20 @@ class StructuredSolver(SweepSolver):
     def _whole(self, rows: ndarray, mode: int) -> ndarray:
         partition = self.data.partition
         return (partition.comm.concatenate(rows) if mode == partition.mode else rows).astype(float)
+
+
+def _on_grid(values: Any) -> Any:
+    return np.round(values / _GRID) * _GRID + 0.0  # The sum turns -0 into 0.
+
+
+def count_free(shape: tuple[int, ...], ranks: tuple[int, ...]) -> int:
+    """Count a Tucker model's degrees of freedom."""
+    return math.prod(ranks) + sum(r * (n - r) for n, r in zip(shape, ranks, strict=True))
+
+
+def all_but(factors: Factors, *modes: int) -> Factors:
+    """Leave some modes whole."""
+    return [None if mode in modes else f for mode, f in enumerate(factors)]
 
 
 def grams_of(factors: Factors) -> Factors:
