@@ -59,6 +59,8 @@ def assert_same_model(model, expected, tolerance=1e-8):
     assert abs(model.relative_error_ - expected.relative_error_) < tolerance
     if hasattr(model, "core_"):
         np.testing.assert_allclose(model.core_, expected.core_, rtol=0, atol=10 * tolerance)
+    elif hasattr(model, "R_"):
+        np.testing.assert_allclose(model.R_, expected.R_, rtol=0, atol=tolerance)
     elif hasattr(model, "relations_"):
         np.testing.assert_allclose(model.relations_, expected.relations_, atol=10 * tolerance)
     else:

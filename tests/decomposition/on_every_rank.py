@@ -12,6 +12,7 @@ from sklearn_decentral import (
     SparseTensor,
     TuckerDecomposition,
 )
+from sklearn_decentral.decomposition import PARATUCK2, BlockTermDecomposition
 from sklearn_decentral.model_selection import select_n_components
 
 from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
@@ -91,10 +92,17 @@ def further_variants_give_the_serial_model(backend):
         CPDecomposition(unlisted="missing", backend=backend).fit(overlapping)
 
 
+def structured_models_give_the_serial_model(backend):
+    X = planted(DENSE.shape, 3, noise=0.1)
+    models = BlockTermDecomposition([(2, 2, 1), (1, 1, 1)]), PARATUCK2(2)
+    variants_give_the_serial_model(backend, [(model, X) for model in models])
+
+
 CHECKS = [
     tucker_gives_the_serial_model,
     parafac2_gives_the_serial_model,
     variants_give_the_serial_model,
+    structured_models_give_the_serial_model,
 ]
 
 

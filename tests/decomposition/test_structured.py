@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from scipy.linalg import subspace_angles
 from sklearn.base import clone
@@ -10,10 +11,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn_decentral import Shard
 from sklearn_decentral.backends import get_backend
 from sklearn_decentral.decomposition import PARATUCK2, BlockTermDecomposition
+from sklearn_decentral.decomposition.block_term._solver import Blocks
+from sklearn_decentral.decomposition.tucker._error import expand
+from sklearn_decentral.model_selection import select_n_components
 
 from ..distributed.checkpoints import assert_same_fit, interrupt, resume
 from ..launch import launch
-from ..tensors import to_sparse, uneven_part
+from ..tensors import assert_same_model, to_sparse, uneven_part
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -52,6 +56,27 @@ def test_it_finds_the_terms(ranks, kind):
         assert min(angles) < 1e-4
 
 
+@pytest.mark.parametrize("ranks", [[(5, 5, 1)] * 6 + [(3, 3, 1)] * 3, [(3, 4, 4)] * 8])
+def test_algebra_finds_terms_too_many_to_search(ranks):
+    X = planted_terms((40, 40, 40), ranks, np.random.default_rng(1).random)[0]
+    assert BlockTermDecomposition(ranks, random_state=0).fit(X).relative_error_ < 1e-5
+
+
+def test_a_damped_step_matches_finite_differences():
+    blocks, generator = Blocks([(2, 1, 2, 1), (1, 2, 2, 2)]), np.random.default_rng(0)
+    state, residual = blocks.draw((3, 4, 5, 3), generator), generator.normal(size=180)
+    cells, columns, scales = expand(*blocks.as_tucker(state)), [], []
+    for array in state:
+        for index in np.ndindex(array.shape):
+            array[index] += 1  # The model is linear in each number.
+            columns.append((expand(*blocks.as_tucker(state)) - cells).ravel())
+            array[index] -= 1
+        scales += [np.square(columns[-array.size :]).sum() / array.size] * array.size
+    J = np.transpose(columns)
+    expected = np.linalg.solve(J.T @ J + 0.1 * np.diag(scales), residual @ J)
+    assert_allclose(np.concatenate(blocks.linearize(state, residual)(0.1), axis=None), expected)
+
+
 @pytest.mark.parametrize("kind", ["standard_normal", "random"])
 def test_it_finds_the_slices_factors(kind):
     X, *true = planted_slices((20, 9, 11), (3, 3), getattr(np.random.default_rng(1), kind))
@@ -68,6 +93,39 @@ def test_it_answers(model, X):
     assert model.score(to_sparse(X)) == pytest.approx(1)
     assert model.to_frames()[1].shape == model.factors_[1].shape
     assert model.set_params(warm_start=True, max_iter=1).fit(X[:7]).relative_error_ < 1e-6
+
+
+@each_model
+def test_labels(model, X):
+    labels = {
+        name: [f"{name}{i}" for i in range(n)] for name, n in zip("abc", X.shape, strict=True)
+    }
+    model = clone(model).fit(labelled := xr.DataArray(X, labels))
+    shuffled = labelled[:, :1:-1].transpose("a", "c", "b")
+    assert_allclose(model.transform(shuffled), model.transform(labelled), atol=1e-6)
+    assert_allclose(model.predict_entries({"a": ["a1"], "b": ["b2"], "c": ["c3"]}), X[1, 2, 3])
+    assert model.top_labels("b", 1)[0] == [model.to_frames()["b"].iloc[:, 0].abs().idxmax()]
+
+
+@each_model
+def test_the_rank_search(model, X):
+    right = model.n_components
+    small = (2, 1) if isinstance(model, PARATUCK2) else [(2, 2, 1)]
+    found = select_n_components(model, X, [right, small], n_starts=1)
+    assert found.table["n_components"].tolist() == [tuple(small), tuple(right)]
+    assert found.best_n_components == tuple(right)
+
+
+@each_model
+@pytest.mark.parametrize("ranks", [0, 1.5, None, [], [(2, 2)], (2, 2, 1), (2, None), [(0, 1, 1)]])
+def test_bad_ranks(model, X, ranks):
+    with pytest.raises((ValueError, TypeError), match="n_components"):
+        clone(model).set_params(n_components=ranks).fit(X)
+
+
+def test_too_many_terms():
+    with pytest.raises(MemoryError, match="Lower n_components"):
+        BlockTermDecomposition(10**12).fit(np.ones((2, 2, 2)))
 
 
 @each_model
@@ -114,4 +172,7 @@ if __name__ == "__main__":
             assert found.relative_error_ == pytest.approx(expected.relative_error_, abs=1e-8)
             for ours, theirs in zip(found.factors_, expected.factors_, strict=True):
                 assert_allclose(ours, theirs, atol=1e-8)
+        X[np.random.default_rng(0).random(X.shape) < 0.1] = np.nan
+        found = clone(model).set_params(backend=mpi).fit(Shard(X[uneven_part(len(X), mpi)]))
+        assert_same_model(found, clone(model).fit(X))
     print("passed")

@@ -81,6 +81,7 @@ class BlockTermDecomposition(TensorDecomposition):
     def _ranks(self, shape: tuple[int, ...]) -> list[tuple[int, ...]]:
         terms: Any = self.n_components
         if not np.iterable(terms):
+            _check_room([int(terms)] * len(shape), terms)  # Even their list may not fit.
             terms = [(1, *[2] * (len(shape) - 1))] * terms
         if any(len(term) != len(shape) for term in terms):
             raise ValueError(
@@ -91,8 +92,7 @@ class BlockTermDecomposition(TensorDecomposition):
     def _check_size(self, held: HeldTensor, n_ranks: int) -> None:
         ranks = self._ranks(held.shape)
         widths = [sum(column) for column in zip(*ranks, strict=True)]
-        n_numbers = 4 * math.prod(widths) + (3 + len(widths)) * sum(map(math.prod, ranks)) ** 2
-        check_memory(8 * n_numbers, f"A core of shape {tuple(widths)}", "Lower n_components.")
+        _check_room(widths, sum(map(math.prod, ranks)))
         check_size(held.shape, with_spares(held.shape, widths), not isinstance(held.local, ndarray))
 
     def _given_start(self, shape: tuple[int, ...], described: Attributes) -> State | None:
@@ -115,3 +115,9 @@ class BlockTermDecomposition(TensorDecomposition):
 
     def _as_model(self) -> Model:
         return TuckerModel(self.core_, self.factors_, frozenset(), is_oblique=True)
+
+
+def _check_room(widths: list[int], n_entries: int) -> None:
+    """Refuse a core, and normal equations for its entries, that the memory cannot hold."""
+    n_numbers = 4 * math.prod(widths) + (3 + len(widths)) * int(n_entries) ** 2
+    check_memory(8 * n_numbers, f"A core of shape {tuple(widths)}", "Lower n_components.")

@@ -89,9 +89,8 @@ class Blocks(Structure):
         out[last, last] = self.core_gram(grams)
         for m, factor in enumerate(factors):
             weighted = expand(core, all_but(grams, m))
-            out[own[m], own[m]] = np.kron(
-                np.eye(len(factor)), unfold(core, m) @ unfold(weighted, m).T
-            )
+            rows = np.arange(ends[m], ends[m + 1]).reshape(factor.shape)  # They do not interact.
+            out[rows[:, :, None], rows[:, None]] = unfold(core, m) @ unfold(weighted, m).T
             others = tuple(at for n, at in enumerate(self.entries) if n != m)
             by_entry = factor[:, None, self.entries[m]] * np.moveaxis(weighted, m, 0)[:, *others]
             out[own[m], last] = by_entry.reshape(factor.size, -1)

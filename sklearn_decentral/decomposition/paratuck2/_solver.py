@@ -145,7 +145,7 @@ class Paratuck2Solver(StructuredSolver):
         D, E = fit_weights(A.T @ cells @ B, gram_of(A, B), R)
         roots = np.sqrt(_nonzero(np.linalg.norm(D, axis=1, keepdims=True)))
         if affordable_descents(structure, cells.shape):
-            A, B, R, *_ = descend(structure, cells, [A, B, R, D / roots, E * roots], 1e-7)[0]
+            A, B, R, *_ = descend(structure, cells, [A, B, R, D / roots, E * roots])[0]
         return self.agree([bases[1] @ A, bases[2] @ B if len(bases) == 3 else np.ones((1, 1)), R])
 
     def _factors(self, A: ndarray, B: ndarray) -> Factors:

@@ -20,7 +20,8 @@ from ..tucker._hooi import Factors, sum_of_squares, unfold
 Step = Callable[[float], State]  # From the damping to the change of each array.
 
 _MOST_STARTS, _MOST_STEPS, _CONFIRMATIONS = 60, 80, 4
-_ESTIMATES = 16
+_ESTIMATES = 8
+_ROUGH, _COARSE, _FINE = 3e-3, 1e-4, 1e-7  # A descent ends at a step that gains such a share.
 _SAME = 1e-3  # Two starts whose squared errors differ by less than this share agree.
 _WORK = 4e11  # Multiplications for all steps of a search.
 _EXACT = 1e-12  # A share of the sum of squares.
@@ -56,26 +57,29 @@ class Structure(Protocol):
 def search(
     structure: Structure, cells: ndarray, noise: float, generator: np.random.Generator
 ) -> State:
-    """Return the best fit, once it leaves only noise or several starts have reached it.
+    """Return the best fit, once it is exact or several starts have reached it.
 
-    ``noise`` is the variance in a cell.
+    ``noise`` is the variance in a cell. A fit that leaves only that needs fewer confirmations.
     """
     if not cells.any():
         return structure.draw(cells.shape, generator)
+    n_starts = min(_MOST_STARTS, affordable_descents(structure, cells.shape))
     starts = _starts(structure, cells, noise, generator)
-    if not (n_starts := min(_MOST_STARTS, affordable_descents(structure, cells.shape))):
-        return _best_estimate(structure, cells, generator) or structure.draw(cells.shape, generator)
+    if not n_starts:
+        return next(starts)
     n_spare = max(cells.size - structure.n_free(cells.shape), 0)
     # What the right model leaves is chi-squared. Allow two standard deviations.
-    goal = noise * (n_spare + 2 * math.sqrt(2 * n_spare)) + _EXACT * sum_of_squares(cells)
+    only_noise = noise * (n_spare + 2 * math.sqrt(2 * n_spare))
     fits = []
     for start in islice(starts, n_starts):
-        fits.append(descend(structure, cells, start, 1e-7))
+        fits.append(descend(structure, cells, start, _COARSE))
         best, lowest = min(fits, key=itemgetter(1))
-        n_found = sum(error <= lowest * (1 + _SAME) for _, error in fits)
-        if n_found >= _CONFIRMATIONS or lowest <= goal:
+        # The data cannot tell two fits apart that differ by the noise of one cell.
+        n_found = sum(error <= lowest * (1 + _SAME) + noise for _, error in fits)
+        n_needed = 2 if lowest <= only_noise else _CONFIRMATIONS
+        if n_found >= n_needed or lowest <= _EXACT * sum_of_squares(cells):
             break
-    return best
+    return descend(structure, cells, best)[0]
 
 
 def affordable_descents(structure: Structure, shape: tuple[int, ...]) -> int:
@@ -86,25 +90,19 @@ def _starts(
     structure: Structure, cells: ndarray, noise: float, generator: np.random.Generator
 ) -> Iterator[State]:
     """Yield rough fits to the cells, with all directions above ``noise`` at equal energy."""
-    scales = [
-        None if factor is None else np.diag(_sizes(cells, mode, noise))
-        for mode, factor in enumerate(
-            structure.as_tucker(structure.draw(cells.shape, generator))[1]
-        )
-    ]
+    factors = structure.as_tucker(structure.draw(cells.shape, generator))[1]
+    scales = [f if f is None else np.diag(_sizes(cells, m, noise)) for m, f in enumerate(factors)]
     white = expand(cells, [s if s is None else np.linalg.inv(s) for s in scales])
     length = math.sqrt(sum_of_squares(white)) or 1
     white, ways_back = white / length, [s for s in scales if s is not None]
     ways_back[0] = ways_back[0] * length
-    for is_informed in cycle([True, False]):  # Half are blind, in case algebra misleads.
+    for is_informed in cycle([True, True, False]):  # Some are blind, in case algebra misleads.
         state = structure.draw(cells.shape, generator)
         if is_informed:
-            state = (
-                _best_estimate(structure, white, generator)
-                or structure.reseat(white, state)
-                or state
-            )
-        state = _explore(structure, white, state)
+            estimate = _best_estimate(structure, white, generator)
+            state = estimate or structure.reseat(white, state) or state
+        if affordable_descents(structure, cells.shape):
+            state = _explore(structure, white, state)
         state[: len(ways_back)] = map(np.matmul, ways_back, state)
         yield state
 
@@ -122,7 +120,9 @@ def _best_estimate(
     return best
 
 
-def descend(structure: Structure, cells: ndarray, state: State, tol: float) -> tuple[State, float]:
+def descend(
+    structure: Structure, cells: ndarray, state: State, tol: float = _FINE
+) -> tuple[State, float]:
     """Take Levenberg-Marquardt steps. Return the state and its squared error."""
     residual, damping = _residual(structure, cells, state), 0.3
     error, total = sum_of_squares(residual), sum_of_squares(cells)
@@ -146,9 +146,9 @@ def descend(structure: Structure, cells: ndarray, state: State, tol: float) -> t
 
 def _explore(structure: Structure, cells: ndarray, state: State) -> State:
     """Descend roughly, and again from a fresh core for as long as that helps."""
-    state, error = descend(structure, cells, state, 3e-3)
+    state, error = descend(structure, cells, state, _ROUGH)
     while error > _EXACT and (fresh := structure.reseat(cells, state)):
-        trial, lower = descend(structure, cells, fresh, 3e-3)
+        trial, lower = descend(structure, cells, fresh, _ROUGH)
         if lower > 0.9 * error:
             break
         state, error = trial, lower
@@ -166,8 +166,9 @@ def _residual(structure: Structure, cells: ndarray, state: State) -> ndarray:
 
 def metric(curvatures: ndarray, arrays: State) -> ndarray:
     """Damp each array by its own mean curvature, so that any of them may carry the scale."""
-    parts = unflatten(curvatures, arrays)
-    return np.concatenate([np.full(p.size, p.mean() or 1) for p in parts])
+    sizes = np.array([array.size for array in arrays])
+    means = np.add.reduceat(curvatures, np.cumsum(sizes) - sizes) / sizes
+    return np.repeat(np.where(means > 0, means, 1), sizes)
 
 
 def unflatten(flat: ndarray, like: State) -> State:
