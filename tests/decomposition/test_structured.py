@@ -56,9 +56,16 @@ def test_it_finds_the_terms(ranks, kind):
         assert min(angles) < 1e-4
 
 
-@pytest.mark.parametrize("ranks", [[(5, 5, 1)] * 6 + [(3, 3, 1)] * 3, [(3, 4, 4)] * 8])
-def test_algebra_finds_terms_too_many_to_search(ranks):
-    X = planted_terms((40, 40, 40), ranks, np.random.default_rng(1).random)[0]
+@pytest.mark.parametrize(
+    ("depth", "ranks"),
+    [
+        (4, [(5, 5, 1)] * 6 + [(3, 3, 1)] * 3),
+        (40, [(3, 4, 4)] * 8),
+        (40, [(3, 4, 5), (4, 3, 2), (3, 4, 3), (2, 2, 1)] * 3),
+    ],
+)
+def test_algebra_finds_terms_too_many_to_search(depth, ranks):
+    X = planted_terms((40, 40, depth), ranks, np.random.default_rng(1).random)[0]
     assert BlockTermDecomposition(ranks, random_state=0).fit(X).relative_error_ < 1e-5
 
 

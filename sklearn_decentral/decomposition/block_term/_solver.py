@@ -5,6 +5,7 @@ along its diagonal. The state is the factors, and then the entries of those core
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 
@@ -20,7 +21,7 @@ from ..structured._solver import StructuredSolver, all_but, count_free, grams_of
 from ..tucker._error import expand
 from ..tucker._form import canonical_form
 from ..tucker._hooi import Factors, Ranks, sum_of_squares, unfold
-from ._pencil import Term, pencil_terms
+from ._algebra import Term, algebraic_terms
 
 
 class Blocks(Structure):
@@ -45,11 +46,10 @@ class Blocks(Structure):
         core[self.entries] = state[-1]
         return core, state[:-1]
 
-    def estimate(self, cells: ndarray, generator: np.random.Generator) -> State | None:
-        if not (terms := pencil_terms(cells, self.ranks, generator)):
-            return None
-        cores, factors = zip(*terms, strict=True)
-        return [*map(np.hstack, zip(*factors, strict=True)), np.concatenate(cores, axis=None)]
+    def estimates(self, cells: ndarray, generator: np.random.Generator) -> Iterator[State]:
+        for terms in algebraic_terms(cells, self.ranks, generator):
+            cores, factors = zip(*terms, strict=True)
+            yield [*map(np.hstack, zip(*factors, strict=True)), np.concatenate(cores, axis=None)]
 
     def linearize(self, state: State, residual: ndarray) -> Step:
         core, factors = self.as_tucker(state)

@@ -33,9 +33,9 @@ class Structure(Protocol):
     def draw(self, shape: tuple[int, ...], generator: np.random.Generator) -> State:
         """Return a random state."""
 
-    def estimate(self, cells: ndarray, generator: np.random.Generator) -> State | None:
-        """Return a state by algebra, which is exact without noise, if the structure has one."""
-        return None
+    def estimates(self, cells: ndarray, generator: np.random.Generator) -> Iterator[State]:
+        """Yield states by algebra, which are exact without noise, if the structure has any."""
+        return iter(())
 
     def as_tucker(self, state: State) -> tuple[ndarray, Factors]:
         """Return the core and the factors, with None for a whole mode."""
@@ -96,10 +96,11 @@ def _starts(
     length = math.sqrt(sum_of_squares(white)) or 1
     white, ways_back = white / length, [s for s in scales if s is not None]
     ways_back[0] = ways_back[0] * length
+    estimates = structure.estimates(white, generator)
     for is_informed in cycle([True, True, False]):  # Some are blind, in case algebra misleads.
         state = structure.draw(cells.shape, generator)
         if is_informed:
-            estimate = _best_estimate(structure, white, generator)
+            estimate = _best_estimate(structure, white, estimates)
             state = estimate or structure.reseat(white, state) or state
         if affordable_descents(structure, cells.shape):
             state = _explore(structure, white, state)
@@ -108,15 +109,15 @@ def _starts(
 
 
 def _best_estimate(
-    structure: Structure, cells: ndarray, generator: np.random.Generator
+    structure: Structure, cells: ndarray, estimates: Iterator[State]
 ) -> State | None:
-    """Noise spoils some estimates more than others."""
+    """Noise spoils some estimates more than others, so compare the next few."""
     best, lowest = None, math.inf
-    for _ in range(_ESTIMATES):
-        if lowest <= _EXACT or not (state := structure.estimate(cells, generator)):
-            break
+    for state in islice(estimates, _ESTIMATES):
         if (error := sum_of_squares(_residual(structure, cells, state))) < lowest:
             best, lowest = state, error
+        if lowest <= _EXACT:
+            break
     return best
 
 
