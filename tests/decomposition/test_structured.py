@@ -151,6 +151,13 @@ def test_scale_and_precision(model, X, scale):
     assert {factor.dtype for factor in model.factors_} == {X.dtype}
 
 
+def test_float32_with_more_weights_than_the_data_determine():
+    X = np.random.default_rng(0).random((1, 4, 4), np.float32)
+    sizes = np.linalg.svdvals(X[0])
+    model = PARATUCK2((4, 3), random_state=0).fit(X)
+    assert model.relative_error_ == pytest.approx(sizes[3] / np.linalg.norm(sizes), abs=1e-4)
+
+
 @each_model
 @pytest.mark.parametrize("value", [0.0, 1.0])
 def test_constant_tensors(model, X, value):

@@ -58,7 +58,7 @@ class Paratuck2Model(Model):
         """Return the best weights of new slices, and the sum of squares explained."""
         R, shared = self.R.astype(float), [f.astype(data.dtype) for f in self.factors[1:]]
         A, B = [*(f.astype(float) for f in shared), np.ones((1, 1))][:2]
-        seen = data.block.project([None, *shared]).astype(float).reshape(-1, *R.shape)
+        seen = data.block.project([None, *shared]).reshape(-1, *R.shape)
         if data.observed is None:
             gram = gram_of(A, B)
         else:

@@ -106,7 +106,7 @@ class Paratuck2Solver(StructuredSolver):
 
     def start(self, number: int, generator: np.random.Generator) -> State:
         A, B, R = self.given or self._search(generator)
-        seen = self.project(self._factors(A, B)).reshape(-1, *self.ranks)
+        seen = self._seen(A, B)
         return [A, B, R, *fit_weights(seen, gram_of(A, B), R)]
 
     def sweep(self, state: State) -> Iterate:
@@ -116,11 +116,12 @@ class Paratuck2Solver(StructuredSolver):
             factor = self.best_factor(core, factors, mode)
             factors[mode] = factor / (np.linalg.norm(factor) or 1)
         A, B = [*factors[1:], B][:2]
-        seen, gram = self.project(factors).reshape(-1, *self.ranks), gram_of(A, B)
+        seen, gram = self._seen(A, B), gram_of(A, B)
         D, E = improve_weights(seen, gram, R, E)
         weights = mix(np.ones_like(R), D, E).reshape(len(D), R.size)
         product = np.sum(weights * seen.reshape(weights.shape), axis=0)
-        R = solve(gram.reshape(R.size, R.size) * (weights.T @ weights), product).reshape(R.shape)
+        gram = gram.reshape(R.size, R.size) * (weights.T @ weights)
+        R = solve(gram, product, seen.dtype).reshape(R.shape)
         core = self._core(R, D, E)
         return self.conclude([A, B, R, D, E], core, factors, seen.reshape(core.shape))
 
@@ -147,6 +148,9 @@ class Paratuck2Solver(StructuredSolver):
         if affordable_descents(structure, cells.shape):
             A, B, R, *_ = descend(structure, cells, [A, B, R, D / roots, E * roots])[0]
         return self.agree([bases[1] @ A, bases[2] @ B if len(bases) == 3 else np.ones((1, 1)), R])
+
+    def _seen(self, A: ndarray, B: ndarray) -> ndarray:
+        return self.project(self._factors(A, B)).reshape(-1, *self.ranks).astype(self.data.dtype)
 
     def _factors(self, A: ndarray, B: ndarray) -> Factors:
         return [None, A, B][: len(self.data.partition.shape)]
