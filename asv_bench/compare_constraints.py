@@ -36,7 +36,9 @@ def compare(case, cells, ours, theirs):
             seconds = time.perf_counter() - start
             rows.append([seconds, np.linalg.norm(rebuild() - cells) / np.linalg.norm(cells)])
     (a, our_error), (b, their_error) = np.median(np.reshape(rows, (3, 2, 2)), axis=0)
-    print(f"{case:28}{a:7.3f} s {b:7.3f} s {b / a:6.1f}x   errors {our_error:.5f} {their_error:.5f}")
+    print(
+        f"{case:28}{a:7.3f} s {b:7.3f} s {b / a:6.1f}x   errors {our_error:.5f} {their_error:.5f}"
+    )
 
 
 def our_cp(X, rank, constraints, seed):
@@ -109,7 +111,9 @@ def sweeps():
     ]:
         runs = (partial(run, constraint), 20), (partial(run, None), 20)
         constrained, plain = seconds_per_sweep(*runs, repeats=3)
-        print(f"{constraint!r:55.55}{constrained / plain:5.2f} plain sweeps of {plain * 1e3:.1f} ms")
+        print(
+            f"{constraint!r:55.55}{constrained / plain:5.2f} plain sweeps of {plain * 1e3:.1f} ms"
+        )
 
 
 if __name__ == "__main__":

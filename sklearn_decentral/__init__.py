@@ -6,6 +6,8 @@ from .decomposition import (
     INDSCAL,
     PARAFAC2,
     PARALIND,
+    PARATUCK2,
+    BlockTermDecomposition,
     CPDecomposition,
     TuckerDecomposition,
 )
@@ -22,6 +24,8 @@ __all__ = [
     "INDSCAL",
     "PARAFAC2",
     "PARALIND",
+    "PARATUCK2",
+    "BlockTermDecomposition",
     "CPDecomposition",
     "DPSGDClassifier",
     "DPSGDKerasClassifier",

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
-from scipy.linalg.lapack import dpbsv
 
+from ..compute._simd import kernel
 from ..utils._checks import check_integer, check_real
 from ..utils._labels import Labels
 from ._base import Constraint
@@ -63,12 +63,18 @@ class Smooth(Constraint):
     degree = 2
 
     def prox(self, factor: ndarray, step: Any) -> ndarray:
+        return self._smooth(factor, step, nonnegative=False)
+
+    def _nonnegative_prox(self, factor: ndarray, step: Any) -> ndarray:
+        return np.maximum(self._smooth(factor, step, nonnegative=True), 0)
+
+    def _smooth(self, factor: ndarray, step: Any, *, nonnegative: bool) -> ndarray:
         stiffness = np.minimum(2 * self.alpha * np.ravel(step), _STIFFEST)
         if len(factor) <= self.order or not stiffness.all():
             return factor
-        bands = _roughness(len(factor), self.order).copy(order="F")
-        bands[0] += 1 / stiffness
-        return dpbsv(bands, factor / stiffness[:, None], lower=True, overwrite_ab=True)[1]
+        columns, weights = np.array(factor.T, float, order="C"), np.ones(len(factor)) / stiffness
+        _smooth_columns(columns, weights, _roughness(len(factor), self.order), nonnegative)
+        return columns.T
 
     def penalty(self, factor: ndarray) -> ndarray:
         bends = np.diff(factor, self.order, axis=0)
@@ -96,3 +102,53 @@ def _roughness(length: int, order: int) -> ndarray:
     for i, j in zip(*np.tril_indices(order + 1), strict=True):
         bands[i - j, j : length - order + j] += stencil[i] * stencil[j]
     return bands
+
+
+@kernel
+def _smooth_columns(columns: ndarray, weights: ndarray, bands: ndarray, nonnegative: bool) -> None:
+    """Overwrite each by the x with the least ``weights @ (x - column)**2 + |D @ x|²``.
+
+    Entries that break the bound are held at 0, and let go if they pull upward: all at once while
+    that helps, and else one at a time (Kim and Park, 2011).
+    """
+    n, work = len(weights), np.zeros((len(weights), len(bands)))
+    for x in columns:
+        target, is_free, fewest, patience = weights * x, np.ones(n, np.bool_), n + 1, 0
+        wrong, slack = np.empty(n, np.int64), 1e-12 * np.abs(target).max()
+        for _ in range(10 * n):
+            _solve_banded(bands, weights, target, is_free, work, x)
+            n_wrong = 0
+            for i in range(n if nonnegative else 0):
+                pull = target[i]
+                for k in range(1, 1 if is_free[i] else len(bands)):
+                    pull -= bands[k, i - k] * x[i - k] if i >= k else 0.0
+                    pull -= bands[k, i] * x[i + k] if i + k < n else 0.0
+                wrong[n_wrong] = i
+                n_wrong += x[i] < 0 if is_free[i] else pull > slack
+            if n_wrong == 0:
+                break
+            fewest, patience = (n_wrong, 50) if n_wrong < fewest else (fewest, patience - 1)
+            for i in wrong[0 if patience >= 0 else n_wrong - 1 : n_wrong]:
+                is_free[i] = not is_free[i]
+
+
+@kernel
+def _solve_banded(
+    bands: ndarray, extra: ndarray, target: ndarray, is_free: ndarray, work: ndarray, x: ndarray
+) -> None:
+    """Solve for the free entries by L D L.T. A row of ``work`` is 1 / D, and then that of L D."""
+    n, width = work.shape
+    for i in range(n):
+        pivot, x[i], reach = bands[0, i] + extra[i], target[i], min(i, width - 1)
+        for k in range(reach, 0, -1):
+            entry = bands[k, i - k]
+            for far in range(k + 1, reach + 1):
+                entry -= work[i, far] * work[i - k, far - k] * work[i - far, 0]
+            work[i, k] = entry
+            pivot -= entry * entry * work[i - k, 0]
+            x[i] -= entry * x[i - k]
+        work[i, 0] = 1 / pivot if is_free[i] else 0.0
+        x[i] *= work[i, 0]
+    for i in range(n - 1, -1, -1):
+        for k in range(1, min(n - i, width)):
+            x[i] -= work[i + k, k] * x[i + k] * work[i, 0]

@@ -4,12 +4,14 @@ from ._base import Decomposition
 from ._contracts import Iterate, Model, SweepSolver
 from ._named_factors import NamedFactors
 from ._tensor_decomposition import TensorDecomposition
+from .block_term._estimator import BlockTermDecomposition
 from .cp._estimator import CPDecomposition
 from .cp.constrained._estimators import CANDELINC, INDSCAL, PARALIND
 from .data._data import Data
 from .data._hold_out import HoldOut
 from .dedicom._estimator import DEDICOM
 from .parafac2._estimator import PARAFAC2
+from .paratuck2._estimator import PARATUCK2
 from .tucker._estimator import TuckerDecomposition
 
 __all__ = [
@@ -18,6 +20,8 @@ __all__ = [
     "INDSCAL",
     "PARAFAC2",
     "PARALIND",
+    "PARATUCK2",
+    "BlockTermDecomposition",
     "CPDecomposition",
     "Data",
     "Decomposition",

@@ -13,7 +13,7 @@ from ...constraints._structure import Dependent
 from .._least_squares import improve_rows, pack, solve_rows
 from ._rules import Rules
 
-_PASSES, _MOST_STEPS = 2, 30
+_MOST_STEPS = 30
 _FLATTEST = 1e-9  # The least curvature of a row, as a share of the greatest.
 
 
@@ -63,9 +63,9 @@ def improve(factor: ndarray, problem: Quadratic, rules: Rules, n_threads: int = 
         return free @ part.mixing
     if is_shared and is_alone and rules.all("_turns"):  # Along its axes, the columns part ways.
         turn = np.linalg.eigh(problem.gram)[1].T
-        return _by_column(factor @ turn.T, problem.mixed(turn), rules, 1) @ turn
+        return _by_column(factor @ turn.T, problem.mixed(turn), rules) @ turn
     if rules.all("by_column"):
-        return _by_column(factor, problem, rules, _PASSES)
+        return _by_column(factor, problem, rules)
     if is_shared and any(isinstance(part, Orthogonal) for part in rules.parts):
         problem = replace(problem, gram=np.diag(problem.gram.diagonal()))  # The rest meets zeros.
     return _descend(factor, problem, rules)
@@ -82,23 +82,19 @@ def _solve(factor: ndarray, problem: Quadratic, nonnegative: bool, n_threads: in
     return solve_rows(grams, np.ascontiguousarray(even.product), nonnegative, n_threads)[0] * scales
 
 
-def _by_column(factor: ndarray, problem: Quadratic, rules: Rules, n_passes: int) -> ndarray:
-    """Coordinate descent (HALS). For a column alone, one proximal step is exact."""
+def _by_column(factor: ndarray, problem: Quadratic, rules: Rules) -> ndarray:
+    """One pass of coordinate descent (HALS). For a column alone, one proximal step is exact."""
     factor, product, gram = np.array(factor, order="F"), problem.product, problem.gram
-    columns = [slice(r, r + 1) for r in range(factor.shape[1])]
-    own_rules = list(map(rules.for_columns, columns))
-    is_direct = gram.ndim == 2 and len(rules.parts) == 1 and not _by_gradient(rules)
-    for _ in range(n_passes):
-        for r, (column, own) in enumerate(zip(columns, own_rules, strict=True)):
-            old, curvature = factor[:, column], gram[..., column, column]
-            if gram.ndim == 2:
-                pull = product[:, column] - factor @ gram[:, column]
-            else:
-                pull = product[:, column] - np.einsum("ir,ir->i", factor, gram[:, r])[:, None]
-            if is_direct and (size := float(gram[r, r])) > 0:
-                old[:] = own.prox(old + pull / size, 0.5 / size)
-            else:
-                old[:] = _descend(old, Quadratic.around(old, pull, curvature), own)
+    for r in range(factor.shape[1]):
+        old, own = factor[:, (column := slice(r, r + 1))], rules.for_columns(column)
+        if gram.ndim == 2:
+            pull = product[:, column] - factor @ gram[:, column]
+        else:
+            pull = product[:, column] - np.einsum("ir,ir->i", factor, gram[:, r])[:, None]
+        if gram.ndim == 2 and len(rules.parts) == 1 and (size := float(gram[r, r])) > 0:
+            old[:] = own.prox(old + pull / size, 0.5 / size)
+        else:
+            old[:] = _descend(old, Quadratic.around(old, pull, gram[..., column, column]), own)
     return factor
 
 
@@ -126,8 +122,7 @@ def _descend(factor: ndarray, problem: Quadratic, rules: Rules) -> ndarray:
 
 def _by_gradient(rules: Rules) -> list[Any]:
     """Beside other constraints, a smooth penalty is best left out of the proximal step."""
-    is_alone = len(rules.parts) + rules.nonnegative == 1
-    return [] if is_alone else [part for part in rules.penalties if part._curvature]
+    return [part for part in rules.penalties if part._curvature and len(rules.parts) > 1]
 
 
 def _curvatures(gram: ndarray, by_row: bool) -> tuple[Any, Any]:

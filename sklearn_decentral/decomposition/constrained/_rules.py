@@ -1,5 +1,6 @@
 """From ``constraints={mode: ...}`` to the rules of each factor."""
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -90,7 +91,7 @@ class Rules:
 
     def for_columns(self, columns: slice) -> "Rules":
         parts = [part._for_columns(columns) for part in self.parts]
-        return replace(self, parts=parts)
+        return self if all(map(operator.is_, parts, self.parts)) else replace(self, parts=parts)
 
     def price(self, part: Constraint) -> float:
         """Return the multiple of a penalty in the units of the fit."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import polar
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 from sklearn.base import clone
 from tensorly import cp_to_tensor
 from tensorly.decomposition import constrained_parafac
@@ -334,3 +334,14 @@ def test_checkpoints_warm_starts_and_pickles(tmp_path):
 def test_bad_constraints_are_named(constraints, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(constraints, max_iter=2, tol=0)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize("alpha", [0.1, 1e4])
+def test_nonnegative_smoothing_is_a_least_squares_problem(order, alpha):
+    generator = np.random.default_rng(order)
+    column, steps = generator.normal(size=(80, 1)), generator.uniform(0.1, 2, (80, 1))
+    rows = np.diag(steps.ravel() ** -0.5), (2 * alpha) ** 0.5 * np.diff(np.eye(80), order, axis=0)
+    expected = nnls(np.vstack(rows), np.append(rows[0] @ column, np.zeros(80 - order)))[0]
+    found = Smooth(alpha, order)._nonnegative_prox(column, steps)
+    np.testing.assert_allclose(found.ravel(), expected, atol=1e-7)
