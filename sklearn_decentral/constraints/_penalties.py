@@ -12,6 +12,7 @@ from ..utils._checks import check_integer, check_real
 from ..utils._labels import Labels
 from ._base import Constraint
 
+_BOLD_ATTEMPTS = 100
 _STIFFEST = 1e13  # Beyond this, rounding would hide the data from the penalty.
 
 
@@ -108,28 +109,42 @@ def _roughness(length: int, order: int) -> ndarray:
 def _smooth_columns(columns: ndarray, weights: ndarray, bands: ndarray, nonnegative: bool) -> None:
     """Overwrite each by the x with the least ``weights @ (x - column)**2 + |D @ x|²``.
 
-    Entries that break the bound are held at 0, and let go if they pull upward: all at once while
-    that helps, and else one at a time (Kim and Park, 2011).
+    Entries that break the bound are held at 0, and let go if they pull upward, all at once. If
+    that circles, Lawson and Hanson's method takes over, whose objective always falls.
     """
     n, work = len(weights), np.zeros((len(weights), len(bands)))
     for x in columns:
-        target, is_free, fewest, patience = weights * x, np.ones(n, np.bool_), n + 1, 0
-        wrong, slack = np.empty(n, np.int64), 1e-12 * np.abs(target).max()
-        for _ in range(10 * n):
+        target, is_free, allowed = weights * x, np.ones(n, np.bool_), np.zeros(n)
+        slack = 1e-12 * np.abs(target).max()
+        for attempt in range(_BOLD_ATTEMPTS + 10 * n):
             _solve_banded(bands, weights, target, is_free, work, x)
-            n_wrong = 0
-            for i in range(n if nonnegative else 0):
-                pull = target[i]
-                for k in range(1, 1 if is_free[i] else len(bands)):
-                    pull -= bands[k, i - k] * x[i - k] if i >= k else 0.0
-                    pull -= bands[k, i] * x[i + k] if i + k < n else 0.0
-                wrong[n_wrong] = i
-                n_wrong += x[i] < 0 if is_free[i] else pull > slack
-            if n_wrong == 0:
+            if not nonnegative:
                 break
-            fewest, patience = (n_wrong, 50) if n_wrong < fewest else (fewest, patience - 1)
-            for i in wrong[0 if patience >= 0 else n_wrong - 1 : n_wrong]:
-                is_free[i] = not is_free[i]
+            pulls = _pulls(bands, target, is_free, x)
+            if x.min() >= 0 and pulls.max() <= slack:
+                break
+            if attempt < _BOLD_ATTEMPTS:
+                for i in range(n):
+                    is_free[i], allowed[i] = x[i] > 0 or pulls[i] > slack, max(x[i], 0)
+            elif x.min() >= 0:
+                is_free[pulls.argmax()], allowed = True, x.copy()
+            else:
+                shares = np.where(x < 0, allowed / (allowed - x + 1e-300), 1)
+                allowed += shares.min() * (x - allowed)
+                is_free[shares.argmin()] = False
+
+
+@kernel
+def _pulls(bands: ndarray, target: ndarray, is_free: ndarray, x: ndarray) -> ndarray:
+    """Return how strongly each entry that is held at 0 is drawn upward."""
+    pulls = np.zeros(len(x))
+    for i in range(len(x)):
+        if not is_free[i]:
+            pulls[i] = target[i]
+            for k in range(1, len(bands)):
+                pulls[i] -= bands[k, i - k] * x[i - k] if i >= k else 0.0
+                pulls[i] -= bands[k, i] * x[i + k] if i + k < len(x) else 0.0
+    return pulls
 
 
 @kernel

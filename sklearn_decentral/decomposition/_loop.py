@@ -109,7 +109,7 @@ class Loop:
         number, origin = run.n_iter + 1, None
         if self.leap and (run.converged or number in _SLOW) and (origin := self.leap(run.last)):
             new = self.sweep(origin)
-            origin = origin if new.improves_on(run.last, 10 * self.tol) else None
+            origin = origin if new.is_allowed and new.improves_on(run.last, 10 * self.tol) else None
         is_due = number % _WINDOW == 0 and number > _SLOW[0]
         is_due = run.converged or (
             is_due and run.last.error > (1 - _CREEPING) * run.errors[1 - _WINDOW]

@@ -18,8 +18,8 @@ from ..data._data import Data
 from ._coupled import Coupling, SliceMisfit, SliceRules, complete_projection, sweep_coupled
 from ._model import Parafac2Model
 
-_FREE_SWEEPS, _MOST_FREE_SWEEPS, _SWEEPS_AFTER_A_LEAP, _MOST_FOLD_IN_STEPS = 15, 100, 20, 1000
-_FIRST_STRENGTH, _TIGHTENING, _STRONGEST = 0.5, 1.05, 1e4
+_FREE_SWEEPS, _SWEEPS_A_LEAP, _MOST_FOLD_IN_STEPS = 15, 100, 1000
+_FIRST_STRENGTH, _TIGHTENING, _STRONGEST = 1.0, 1.05, 1e4
 _WIDEST_GAP, _COARSENESS = 1e-5, 0.02
 
 
@@ -45,13 +45,13 @@ class ConstrainedParafac2(SweepSolver):
     def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
         """Lift the constraints, under which sweeps are slower, go on, and come back."""
         free, (_, H, _, weights, C, _, *shared) = self._free, iterate.state
-        loose = polish(free.sweep, free.resume([C * weights, H, *shared]), _MOST_FREE_SWEEPS)
+        loose = polish(free.sweep, free.resume([C * weights, H, *shared]), _SWEEPS_A_LEAP)
         if state := free.leap(loose, generator):
-            leapt = polish(free.sweep, state, _MOST_FREE_SWEEPS)
+            leapt = polish(free.sweep, state, _SWEEPS_A_LEAP)
             loose = leapt if leapt.improves_on(loose) else loose
         if not loose.improves_on(iterate):
             return None
-        return polish(self.sweep, self._adopt(loose), _SWEEPS_AFTER_A_LEAP).state
+        return polish(self.sweep, self._adopt(loose), _SWEEPS_A_LEAP).state
 
     def describe(self, iterate: Iterate) -> Attributes:
         data, descent, (_, H, _, weights, *factors) = self._data, self._descent, iterate.state
