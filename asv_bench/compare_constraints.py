@@ -54,6 +54,7 @@ def cp():
     generator, line = np.random.default_rng(0), np.linspace(0, 1, 100)[:, None]
     peaks = np.exp(-(((line - np.linspace(0.2, 0.8, 5)) / 0.1) ** 2))
     options = {
+        "nonnegative": (c.Nonnegative(), {"non_negative": {1: True}}, peaks),
         "unimodal": (c.Unimodal(), {"unimodality": {1: True}}, peaks),
         "monotone": (c.Monotone(), {"monotonicity": {1: True}}, peaks.cumsum(axis=0)),
         "simplex": (c.Simplex(), {"simplex": {1: 1.0}}, peaks),
