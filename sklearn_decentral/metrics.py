@@ -12,8 +12,9 @@ from sklearn.pipeline import Pipeline
 from .decomposition import Decomposition, NamedFactors
 from .distributed import Shard
 from .utils._checks import check_real
+from .utils._labels import as_index
 
-__all__ = ["core_consistency", "factor_match_score", "time_to_loss_scorer"]
+__all__ = ["core_consistency", "factor_match_score", "leverage", "residuals", "time_to_loss_scorer"]
 
 
 def core_consistency(model: Decomposition, X: Any) -> float:
@@ -21,7 +22,8 @@ def core_consistency(model: Decomposition, X: Any) -> float:
 
     It compares the best Tucker core for the model's factors, with the weights in mode 0, to the
     diagonal of ones that CP assumes. It is near 100 if the components do not interact, and low,
-    often far below 0, if there are too many. Missing cells are skipped.
+    often far below 0, if there are too many. Missing cells are skipped. It is NaN for a matrix and
+    for other losses than the squared error, where it means nothing.
 
     Parameters
     ----------
@@ -38,12 +40,90 @@ def core_consistency(model: Decomposition, X: Any) -> float:
     """
     if isinstance(X, Shard):
         raise TypeError("core_consistency needs the whole tensor, not a Shard.")
-    if not isinstance(model, Decomposition) or math.isnan(percent := model.core_consistency(X)):
-        raise TypeError(f"model must be a fitted CPDecomposition, got {type(model).__name__}.")
-    return percent
+    return _decomposition(model).core_consistency(X)
 
 
-def factor_match_score(a: Any, b: Any, *, use_weights: bool = True) -> float:
+def residuals(model: Any, X: Any, mode: int | str = 0, *, normalize: bool = False) -> Any:
+    """Return the squared error at each index of a mode; for another loss, the deviance.
+
+    Missing cells are skipped, and an index with no other has NaN. Nothing is densified.
+
+    Parameters
+    ----------
+    model : fitted decomposition, or a pipeline that ends in one
+    X : the fitted tensor, or new samples
+        New samples get their best loadings, as in ``transform``.
+    mode : int or str, default=0
+    normalize : bool, default=False
+        Divide by the sum, as TLViz does.
+
+    Returns
+    -------
+    ndarray, or a pandas Series if the mode has labels
+
+    Examples
+    --------
+    >>> from sklearn_decentral import CPDecomposition
+    >>> X = [[3, 0], [4, 0], [0, 2]]
+    >>> residuals(CPDecomposition(1, random_state=0).fit(X), X).round(4)
+    array([0., 0., 4.])
+    """
+    if isinstance(model, Pipeline):
+        return residuals(
+            model[-1], model[:-1].transform(X) if len(model) > 1 else X, mode, normalize=normalize
+        )
+    sums, labels = _decomposition(model).residuals(X, mode)
+    return _by_label(
+        sums / (np.nansum(sums) or 1) if normalize else sums, labels, model, mode, "residual"
+    )
+
+
+def leverage(model: Any, mode: int | str = 0) -> Any:
+    """Return how much each index of a mode determines its own fit, from 0 to 1.
+
+    This is the diagonal of the projection on the mode's factor, and sums to its rank. Near 1, an
+    index has a component to itself.
+
+    Parameters
+    ----------
+    model : fitted decomposition, or a pipeline that ends in one
+    mode : int or str, default=0
+
+    Returns
+    -------
+    ndarray, or a pandas Series if the mode has labels
+
+    Examples
+    --------
+    >>> from sklearn_decentral import CPDecomposition
+    >>> leverage(CPDecomposition(1, random_state=0).fit([[3, 3], [4, 4]])).round(4)
+    array([0.36, 0.64])
+    """
+    model = _decomposition(model[-1] if isinstance(model, Pipeline) else model)
+    named = model.named_factors()
+    mode = named.find(mode)
+    return _by_label(named.leverage(mode), model.labels_[mode], model, mode, "leverage")
+
+
+def _decomposition(model: Any) -> Decomposition:
+    if not isinstance(model, Decomposition):
+        raise TypeError(f"model must be a fitted decomposition, got {type(model).__name__}.")
+    return model
+
+
+def _by_label(values: np.ndarray, labels: Any, model: Any, mode: int | str, name: str) -> Any:
+    if labels is None:
+        return values
+    import pandas as pd
+
+    names = model.mode_names_
+    index = as_index(labels, names and (mode if mode in names else names[mode]))
+    return pd.Series(values, index, name=name)
+
+
+def factor_match_score(
+    a: Any, b: Any, *, use_weights: bool = True, skip_mode: int | str | None = None
+) -> float:
     """Return how alike two models' components are, from 0 to 1, in any order, sign or scaling.
 
     Two components score the product over the modes of their absolute cosines. Components are
@@ -55,7 +135,10 @@ def factor_match_score(a: Any, b: Any, *, use_weights: bool = True) -> float:
         Factors may be a list, ``(weights, factors)``, or a model of tensorly or pyttb. Modes with
         names or labels in both models are aligned by them; a factor's labels are its index.
     use_weights : bool, default=True
-        Also multiply by the smaller weight divided by the larger.
+        Also multiply by the smaller weight divided by the larger, unless a mode is left out.
+    skip_mode : int or str, default=None
+        A mode to leave out. Mode 0 is left out anyway if its labels or its length show that the
+        models have different samples; pass 0 for equally many samples without labels.
 
     Examples
     --------
@@ -64,7 +147,8 @@ def factor_match_score(a: Any, b: Any, *, use_weights: bool = True) -> float:
     >>> round(factor_match_score(factors, [-factor[:, ::-1] for factor in factors]), 9)
     1.0
     """
-    return _named_factors(a).match(_named_factors(b), use_weights)
+    ours, theirs = _named_factors(a), _named_factors(b)
+    return ours.match(theirs, use_weights, None if skip_mode is None else ours.find(skip_mode))
 
 
 def _named_factors(model: Any) -> NamedFactors:

@@ -1,28 +1,22 @@
-"""Choosing the number of components."""
+"""Choosing the number of components, and checking that they are real."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from .backends import get_backend
 from .base import agreeing
-from .decomposition import Decomposition, HoldOut
+from .compute._threads import single_threaded_blas
+from .decomposition import Decomposition, Search, Trial
 from .distributed import Communicator, Shard
 from .utils._checks import check_integer, check_real
 
-__all__ = ["RankSelection", "select_n_components"]
-
-# Shares of the held-out sum of squares.
-_ROUNDING, _SLIGHT_GAIN = 1e-7, 1e-3
-_CONSISTENT = 90
+__all__ = ["RankSelection", "select_n_components", "split_half"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,12 +39,13 @@ class RankSelection:
     table: dict[str, ndarray]
 
     def __repr__(self) -> str:
-        lines = ["  ".join(self.table)]
-        for rank, error, consistency, agreement in zip(*self.table.values(), strict=True):
-            mark = "  <- best" if rank == self.best_n_components else ""
-            lines.append(
-                f"{rank!s:>12}  {error:14.4g}  {consistency:16.4g}  {agreement:9.3f}{mark}"
-            )
+        ranks, *_ = self.table.values()
+        shown = {name: own for name, own in list(self.table.items())[1:] if not np.isnan(own).all()}
+        lines = ["  ".join(["n_components", *shown])]
+        for row, rank in enumerate(ranks):
+            cells = [f"{own[row]:{len(name)}.4g}" for name, own in shown.items()]
+            mark = ["<- best"] * bool(rank == self.best_n_components)
+            lines.append("  ".join([f"{rank!s:>12}", *cells, *mark]))
         return "\n".join(lines)
 
 
@@ -60,13 +55,13 @@ def select_n_components(
     candidates: Iterable[Any],
     *,
     held_out: float = 0.1,
-    n_starts: int = 3,
+    n_starts: int = 2,
     random_state: int | np.random.RandomState | None = None,
 ) -> RankSelection:
     """Choose the number of components by the error on cells that the fits have not seen.
 
     Scoring held-out *samples*, as ``GridSearchCV`` does, always favours more components, because
-    their loadings are fitted too. Here a larger candidate wins only if it lowers the squared error
+    their loadings are fitted too. Here a larger candidate wins only if it lowers the model's own loss
     on held-out *cells* by more than a standard error; and, for CP, if a gain below 0.1% of the sum
     of squares comes with a core consistency of at least 90.
 
@@ -80,9 +75,9 @@ def select_n_components(
         Values of ``n_components``.
     held_out : float, default=0.1
         The share of cells to hide.
-    n_starts : int, default=3
-        Fits for each candidate. ``agreement`` is the mean factor match score of the best with the
-        others.
+    n_starts : int, default=2
+        Fits for each candidate: passes down the ranks and up again, in which each starts from its
+        neighbour's model. ``agreement`` is the mean factor match score of the best with the others.
     random_state : int or RandomState, default=None
         Seeds the hidden cells and the starts. By default, the estimator's.
 
@@ -95,17 +90,84 @@ def select_n_components(
     """
     _check_search(estimator, X, held_out, n_starts)
     ranks = _distinct(candidates)
-    template = clone(estimator).set_params(warm_start=False, n_components=ranks[0])
-    if random_state is not None:
-        template.set_params(random_state=random_state)
-    return _search(template, X, ranks, float(held_out), int(n_starts))
+    template = _template(estimator, random_state).set_params(n_components=ranks[0])
+    trials, best = _search(template, X, ranks, float(held_out), int(n_starts))
+    table = {
+        "n_components": np.array(ranks)
+        if all(map(np.isscalar, ranks))
+        else np.fromiter(ranks, object),
+        "held_out_error": np.array([trial.error for trial in trials]),
+        "core_consistency": np.array([trial.consistency for trial in trials]),
+        "agreement": np.array([trial.agreement for trial in trials]),
+    }
+    model = best.model.set_params(warm_start=True).fit(X).set_params(warm_start=False)
+    return RankSelection(model.n_components, model, table)
 
 
-def _check_search(estimator: Any, X: Any, held_out: float, n_starts: int) -> None:
+def split_half(
+    estimator: Decomposition,
+    X: Any,
+    *,
+    n_splits: int = 5,
+    random_state: int | np.random.RandomState | None = None,
+) -> ndarray:
+    """Fit random halves of the samples apart, and return how alike each pair of models is.
+
+    Real components appear in both halves, and score near 1. The score is the factor match score
+    of the other modes; for a model with a core, the mean cosine between their factors' spans.
+
+    Parameters
+    ----------
+    estimator : a decomposition
+    X : whatever it fits
+        The whole data, on every rank.
+    n_splits : int, default=5
+    random_state : int or RandomState, default=None
+        Seeds the halves and the starts. By default, the estimator's.
+
+    Examples
+    --------
+    >>> from sklearn_decentral import CPDecomposition
+    >>> X = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).normal(size=(3, 9, 2)))
+    >>> split_half(CPDecomposition(2), X, n_splits=2, random_state=0).round(3)
+    array([1., 1.])
+    """
+    _check_whole(estimator, X)
+    check_integer("n_splits", n_splits)
+    template = _template(estimator, random_state)
+    with (
+        Communicator.assemble(get_backend(template.backend)) as comm,
+        agreeing(template, comm, X, n_splits=n_splits) as context,
+    ):
+        n_samples, take = template.take_samples(X)
+        if n_samples < 2:
+            raise ValueError(f"X has {n_samples} samples, too few to split.")
+    generator, scores = np.random.default_rng(context.seed), []
+    for _ in range(n_splits):
+        halves = np.array_split(generator.permutation(n_samples), 2)
+        seeds = generator.integers(2**31, size=2).tolist()
+        a, b = (
+            clone(template).set_params(random_state=seed).fit(take(np.sort(rows))).named_factors()
+            for rows, seed in zip(halves, seeds, strict=True)
+        )
+        scores.append(a.match_spans(b, skip=0) if a.weights is None else a.match(b, skip=0))
+    return np.array(scores)
+
+
+def _template(estimator: Decomposition, random_state: Any) -> Any:
+    seed = estimator.random_state if random_state is None else random_state
+    return clone(estimator).set_params(warm_start=False, random_state=seed)
+
+
+def _check_whole(estimator: Any, X: Any) -> None:
     if not isinstance(estimator, Decomposition):
         raise TypeError(f"estimator must be one of the decompositions, got {estimator!r}.")
     if isinstance(X, Shard):
-        raise TypeError("select_n_components needs the whole data on every rank, not a Shard.")
+        raise TypeError("This needs the whole data on every rank, not a Shard.")
+
+
+def _check_search(estimator: Any, X: Any, held_out: float, n_starts: int) -> None:
+    _check_whole(estimator, X)
     if not isinstance(estimator.init, str) or getattr(estimator, "max_error", None) is not None:
         raise ValueError("Given factors in init, or max_error, fix the rank. Leave them unset.")
     check_integer("n_starts", n_starts)
@@ -116,33 +178,18 @@ def _check_search(estimator: Any, X: Any, held_out: float, n_starts: int) -> Non
 
 def _search(
     template: Any, X: Any, ranks: list[Any], held_out: float, n_starts: int
-) -> RankSelection:
+) -> tuple[list[Trial], Trial]:
     settings = {"candidates": ranks, "held_out": held_out, "n_starts": n_starts}
-    with Communicator.assemble(get_backend(template.backend)) as comm:
+    with Communicator.assemble(get_backend(template.backend)) as comm, single_threaded_blas():
         with agreeing(template, comm, X, **settings) as context:
             pass
         generator = np.random.default_rng(context.seed)
         with comm.together():
             split = template.hold_out(X, held_out, generator)
-    ranks.sort(key=lambda rank: _size(rank, getattr(split.training, "shape", (1,))))
-    seeds = generator.integers(2**31, size=n_starts).tolist()
-
-    rows, best = [], None
-    for rank in ranks:
-        trial = _try(clone(template).set_params(n_components=rank), X, split, seeds)
-        rows.append((math.sqrt(trial.errors.sum()), trial.consistency, trial.agreement))
-        if best is None or comm.share(trial.beats(best))[0]:
-            best = trial
-    assert best is not None
-    names = np.array(ranks) if all(map(np.isscalar, ranks)) else np.fromiter(ranks, object)
-    measures = zip(
-        ("held_out_error", "core_consistency", "agreement"), np.array(rows).T, strict=True
-    )
-    for warning in best.warnings:
-        warnings.warn(warning.message, stacklevel=3)
-    return RankSelection(
-        best.model.n_components, best.model, {"n_components": names} | dict(measures)
-    )
+        ranks.sort(key=lambda rank: _size(rank, getattr(split.training, "shape", (1,))))
+        return Search(template, split, context).run(
+            ranks, generator.integers(2**31, size=n_starts).tolist()
+        )
 
 
 def _distinct(candidates: Any) -> list[Any]:
@@ -165,33 +212,3 @@ def _size(rank: Any, shape: tuple[int, ...]) -> int:
     if any(map(np.iterable, ranks)):
         return sum(_size(term, shape) for term in ranks)
     return math.prod(n or length for n, length in zip(ranks, shape, strict=False))
-
-
-@dataclass(frozen=True)
-class _Trial:
-    model: Any
-    errors: ndarray
-    consistency: float
-    agreement: float
-    warnings: list[warnings.WarningMessage]
-
-    def beats(self, smaller: "_Trial") -> bool:
-        gains = smaller.errors - self.errors
-        least = _SLIGHT_GAIN if self.consistency < _CONSISTENT else _ROUNDING
-        return bool(gains.sum() > max(least, gains.std() * math.sqrt(len(gains))))
-
-
-def _try(estimator: Any, X: Any, split: HoldOut, seeds: list[int]) -> _Trial:
-    with warnings.catch_warnings(record=True) as caught:
-        # Too many components converge slowly, which the table is there to show.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        fits = [
-            clone(estimator).set_params(random_state=seed).fit(split.training) for seed in seeds
-        ]
-        model = min(fits, key=lambda fit: round(fit.history_["objective"][-1], 9))
-        errors, agreement, own = split.squared_errors(model), math.nan, model.named_factors()
-        if len(fits) > 1 and own.weights is not None:
-            agreement = fmean(own.match(fit.named_factors()) for fit in fits if fit is not model)
-        warnings.simplefilter("always", ConvergenceWarning)
-        model.set_params(warm_start=True).fit(X).set_params(warm_start=False)
-    return _Trial(model, errors, model.core_consistency(X), agreement, caught)

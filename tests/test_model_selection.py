@@ -3,6 +3,7 @@ import pytest
 
 from sklearn_decentral import DEDICOM, PARAFAC2, CPDecomposition, SparseTensor, TuckerDecomposition
 from sklearn_decentral.decomposition.data import _hold_out
+from sklearn_decentral.losses import SquaredError
 from sklearn_decentral.model_selection import select_n_components
 
 from .decomposition.dedicom import test_dedicom
@@ -40,7 +41,8 @@ def test_planted_ranks_are_found(estimator, X):
     assert result.table["held_out_error"][1] < result.table["held_out_error"][0]
     assert "<- best" in repr(result).splitlines()[2]
     if isinstance(estimator, CPDecomposition):
-        assert result.table["core_consistency"][1] > 90
+        consistency = result.table["core_consistency"][1]
+        assert np.isnan(consistency) if estimator.loss == "poisson" else consistency > 90
         assert result.table["agreement"][1] > 0.99
 
 
@@ -52,7 +54,8 @@ def test_the_error_on_hidden_zeros_needs_no_list_of_them(kind, monkeypatch):
     model = kind(tol=0, max_iter=3, random_state=0).fit(split.training)
     residual = all_entries(model, X.shape) / (1 - split.share) - X
     expected = np.sum(residual[*split.coords] ** 2) + split.share * np.sum(residual[X == 0] ** 2)
-    assert split.squared_errors(model).sum() * np.sum(split.values**2) == pytest.approx(expected)
+    errors = split.deviances(model._as_model(), {}, SquaredError())
+    assert errors.sum() * np.sum(split.values**2) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

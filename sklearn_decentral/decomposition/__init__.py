@@ -4,6 +4,7 @@ from ._base import Decomposition
 from ._contracts import Iterate, Model, SweepSolver
 from ._named_factors import NamedFactors
 from ._tensor_decomposition import TensorDecomposition
+from .analysis._trials import Search, Trial
 from .block_term._estimator import BlockTermDecomposition
 from .cp._estimator import CPDecomposition
 from .cp.constrained._estimators import CANDELINC, INDSCAL, PARALIND
@@ -29,7 +30,9 @@ __all__ = [
     "Iterate",
     "Model",
     "NamedFactors",
+    "Search",
     "SweepSolver",
     "TensorDecomposition",
+    "Trial",
     "TuckerDecomposition",
 ]

@@ -3,41 +3,38 @@
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from ..base import Attributes, FitContext, Solver, with_parameters
 from ..base._estimator import DistributedEstimator
 from ..constraints import Constraint, Nonnegative
-from ..distributed import unwrap
-from ..tensor import SparseTensor
+from ..distributed import Communicator
 from ..tensor._convert import Tensor
-from ..tensor._labelled import Labelled
 from ..utils._checks import check_flag, check_integer, check_option, check_real
-from ..utils._labels import Labels, Names, as_index, definite, is_indexed_by, match
-from ._contracts import Model, SweepSolver
+from ..utils._labels import Labels, Names, definite, is_indexed_by, match
+from ._contracts import SweepSolver
 from ._loop import Loop
-from ._named_factors import NamedFactors, find_mode
-from ._output import ByMode
+from ._named_factors import find_mode
 from ._sweeping import Sweeping
+from .analysis._mixin import ReadsComponents
 from .constrained._rules import Rules, is_nonnegative, list_constraints, make_rules, sort_by_mode
-from .data._cells import find_cells
 from .data._data import Data
 from .data._held_tensor import local_data
 from .data._hold_out import HoldOut
-from .data._unobserved import Masks, blank, find_unobserved, is_unobserved
+from .data._unobserved import Masks, find_unobserved
 
 
 @with_parameters
-class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator):
+class Decomposition(
+    ReadsComponents, ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator
+):
     """Base of the models that have one factor for each mode of a tensor."""
 
     n_components: Any = 2
@@ -76,96 +73,17 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         # ScoringMonitor scores nothing without targets, though ``score`` ignores them.
         return self._fit(X, np.zeros(1) if y is None else y, params)
 
-    def named_factors(self) -> NamedFactors:
-        """Return the factors with their labels, to read, plot or compare."""
-        check_is_fitted(self)
-        model, factors = self._as_model(), {}
-        for mode in model.named_modes():
-            factor, mask = self.factors_[mode], self._unobserved.get((mode,))
-            factors[mode] = factor if mask is None else blank({(0,): mask}, factor.copy())
-        return NamedFactors(factors, self._labels, self.mode_names_, model.component_weights())
-
     def core_consistency(self, X: Any) -> float:
-        """Return :func:`~sklearn_decentral.metrics.core_consistency`, or NaN for other models."""
-        return math.nan
+        """Return :func:`~sklearn_decentral.metrics.core_consistency`, which only CP has."""
+        raise TypeError(f"model must be a fitted CPDecomposition, got {type(self).__name__}.")
+
+    @abstractmethod
+    def take_samples(self, X: Any) -> tuple[int, Callable[[np.ndarray], Any]]:
+        """Read X once. Return how many samples it has, and a function that picks some to fit."""
 
     @abstractmethod
     def hold_out(self, X: Any, share: float, generator: np.random.Generator) -> HoldOut:
         """Split X into what to fit and a share of hidden cells, as the rank search does."""
-
-    def top_labels(self, mode: int | str, n: int = 5) -> list[list[Any]]:
-        """List, for each component, the labels with the largest absolute loadings in a mode.
-
-        Parameters
-        ----------
-        mode : int or str
-            A mode's position or name.
-        n : int, default=5
-            How many labels to list, the strongest first. An unlabelled mode gives indices.
-        """
-        named = self.named_factors()
-        check_integer("n", n)
-        factor = named.factors[position := named.find(mode)]
-        n_known = int(np.sum(~np.isnan(factor[:, 0])))
-        top = np.argsort(-np.abs(factor.T), axis=1, kind="stable")[:, : min(int(n), n_known)]
-        labels = self.labels_[position]
-        if labels is None:
-            return top.tolist()
-        # tolist would turn nanosecond times into integers.
-        return [list(row) if labels.dtype.kind in "mM" else row.tolist() for row in labels[top]]
-
-    def to_frames(self, library: str = "pandas") -> dict[Hashable, Any]:
-        """Return each mode's factor as a DataFrame, under the mode's name or else its position.
-
-        There is one column for each component. With pandas the labels are the index; with
-        ``library="polars"`` they are the first column. A mode that is left whole has no frame,
-        and an index with no observed cell has NaN.
-        """
-        named = self.named_factors()
-        check_option("library", library, ("pandas", "polars"))
-        frames = ByMode()
-        frames.names = self.mode_names_ or ()
-        for mode, factor in named.factors.items():
-            name, labels = named.name(mode), self.labels_[mode]
-            labels = np.arange(len(factor)) if labels is None else labels
-            columns = {f"component {r}": column.copy() for r, column in enumerate(factor.T)}
-            if library == "pandas":
-                frame = nw.from_dict(columns, backend="pandas").to_native()
-                frames[name] = frame.set_axis(as_index(labels, name))
-            else:
-                frames[name] = nw.from_dict(
-                    {"label": labels} | columns, backend="polars"
-                ).to_native()
-        return frames
-
-    def predict_entries(self, cells: Any) -> np.ndarray:
-        """Return the model's values at some cells of the fitted tensor, without densifying it.
-
-        A cell is NaN if ``fit`` observed no cell at one of its indices, except in a model of
-        ratings, which also takes labels that it has never seen.
-
-        Parameters
-        ----------
-        cells : array-like of shape (order, n_cells), DataFrame, dict or SparseTensor
-            Integer arrays are positions, like ``SparseTensor.coords``. A DataFrame or dict has a
-            column of labels under each mode's name or position, and so has any other sequence of
-            columns, in order. For a SparseTensor, the result is in the order of its ``values``.
-        """
-        check_is_fitted(self)
-        if isinstance(cells := unwrap(cells), SparseTensor):
-            Labelled.read(cells, self.mode_names_)  # Refuses another order of modes.
-        model, labels = self._as_model(), tuple(map(definite, self._labels))
-        coords = find_cells(
-            cells, model.shape(), labels, self.mode_names_, model.predicts_strangers
-        )
-        values = model.evaluate(coords)
-        if self._unobserved:
-            values[is_unobserved(self._unobserved, coords)] = np.nan
-        return values
-
-    @abstractmethod
-    def _as_model(self) -> Model:
-        """Wrap the fitted attributes."""
 
     @abstractmethod
     def _split(self, training: Any, context: FitContext) -> Data:
@@ -243,35 +161,50 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Distribut
         return make_rules(by_mode, shape, self.n_components, described["_labels"])
 
     def _make_solver(self, training: Any, context: FitContext) -> Solver:
-        data, attributes, given = (
-            self._split(training, context),
-            training.attributes,
-            training.start,
-        )
+        data, given = self._take_share(training, context), as_start(training.start, context.comm)
+        attributes = training.attributes
         data = replace(data, nonnegative=training.nonnegative, rules=training.rules)
-        data.require_observations()
-        given = given and [
-            f if f is None else context.comm.follow_first(f.astype(float)) for f in given
-        ]
-        solver, generator = self._sweep_solver(data, given), np.random.default_rng(context.seed)
-        loop = Loop(
-            lambda number: solver.start(number, generator), solver.sweep, self.max_iter, self.tol
-        )
-        loop.extrapolate, loop.n_fixed = self.extrapolate, solver.n_fixed
-        loop.n_threads = data.n_threads
-        # A start that the user gave or a fixed number of sweeps leaves no room for spare starts.
-        if not given:
-            loop.n_starts = self.n_init
-            loop.is_wild = solver.is_wild if self.tol and data.observed is not None else None
-            loop.leap = (
-                partial(solver.leap, generator=generator) if self.tol and self.extrapolate else None
-            )
-        loop.mend = solver.mend if self.tol else None
 
         def describe_data() -> Attributes:
             return attributes | {"_unobserved": self._find_unobserved(data, attributes)}
 
+        # A start that the user gave leaves no room for spare starts or leaps.
+        solver = self._sweep_solver(data, given)
+        return self._loop(solver, data, context.seed, describe_data, may_roam=not given)
+
+    def _take_share(self, training: Any, context: FitContext) -> Data:
+        (data := self._split(training, context)).require_observations()
+        return data
+
+    def _loop(
+        self,
+        solver: SweepSolver,
+        data: Data,
+        seed: int,
+        describe_data: Callable[[], Attributes],
+        *,
+        may_roam: bool,
+    ) -> Sweeping:
+        generator = np.random.default_rng(seed)
+        loop = Loop(
+            lambda number: solver.start(number, generator), solver.sweep, self.max_iter, self.tol
+        )
+        loop.extrapolate, loop.n_fixed = self.extrapolate, solver.n_fixed
+        loop.n_threads, loop.n_starts = data.n_threads, self.n_init if may_roam else 1
+        if self.tol:  # A fixed number of sweeps has no room for these.
+            loop.mend = solver.mend
+            loop.is_wild = solver.is_wild if may_roam and data.observed is not None else None
+            if may_roam and self.extrapolate:
+                loop.leap = partial(solver.leap, generator=generator)
         return Sweeping(solver, loop, generator, describe_data)
+
+    def _search_solver(self, data: Data, given: Any, memory: dict[str, Any]) -> SweepSolver:
+        """Return the solver for one of many fits to the same data, which share ``memory``."""
+        return self._sweep_solver(data, given)
+
+    def _resize_start(self, start: Any, neighbour: Self, generator: np.random.Generator) -> Any:
+        """Turn the warm start of a model of another rank into one for this. None starts afresh."""
+        return None
 
     def _warm_factors(
         self, first_mode: int, shapes: Sequence[tuple[int, int]], described: Attributes
@@ -330,3 +263,8 @@ def check_not_empty(shape: tuple[int, ...]) -> None:
         raise ValueError(
             f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
         )
+
+
+def as_start(given: Any, comm: Communicator) -> Any:
+    """Return given factors in float64, and the same on all ranks."""
+    return given and [f if f is None else comm.follow_first(f.astype(float)) for f in given]

@@ -1,6 +1,7 @@
 """What a decomposition provides: a solver that sweeps, and a model that answers questions."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Protocol
@@ -9,6 +10,8 @@ import numpy as np
 from numpy import ndarray
 
 from ..base import Attributes
+from ..losses import Loss, SquaredError
+from ..tensor import SparseTensor
 from ..tensor._convert import Tensor
 from .data._data import Data
 
@@ -16,6 +19,7 @@ from .data._data import Data
 _SIGNIFICANT = 1e-12
 _LOOSE = 0.2  # A relative error.
 _RESOLVED = 1e-14  # What one backend can still tell from rounding.
+_CELLS_AT_ONCE = 1 << 18
 
 State = list[np.ndarray]
 
@@ -111,6 +115,69 @@ class Model(Protocol):
         """Return the components' sizes, or None if they cannot be told apart."""
         return None
 
+    def component_shares(self, mode: int) -> ndarray | None:
+        """Return the shares of the fit, which sum to 1, of a factor's columns."""
+        return None
+
+    def further_parts(self) -> dict[str, tuple[Sequence[Any], ndarray]]:
+        """Return the other fitted arrays by name, each with what its axes are.
+
+        An axis is ``("index", mode)``, or ``("component", mode)`` for that factor's columns.
+        """
+        return {}
+
+    def for_samples(self, data: Data) -> "Model":
+        """Return the model of new samples, in place of the fitted ones."""
+        raise TypeError("This model knows only the fitted samples. Pass the fitted tensor.")
+
+    def loss_function(self) -> Loss:
+        return SquaredError()
+
+    def measure_core(self, data: Data) -> float:
+        """Return the core consistency on the fitted samples, or NaN where it means nothing."""
+        return math.nan
+
+    # The rest works from ``evaluate``. A model that knows its structure can do so faster.
+
+    def cells(self, samples: slice) -> ndarray:
+        """Return some of the fitted samples, dense."""
+        coords = np.indices((samples.stop - samples.start, *self.shape()[1:]))
+        coords[0] += samples.start
+        return self.evaluate(coords.reshape(len(coords), -1)).reshape(coords.shape[1:])
+
+    def slab_squares(self, mode: int) -> ndarray:
+        """Return the sum of squares at each index of a mode."""
+        return sum_by_index(self.shape(), mode, lambda samples: self.cells(samples) ** 2)
+
+    def unlisted_deviances(self, X: SparseTensor, mode: int) -> ndarray:
+        """Return what the cells that X does not list add to the deviance at each index."""
+        listed = np.bincount(
+            X.coords[mode], self.evaluate(X.coords).astype(float) ** 2, X.shape[mode]
+        )
+        return np.maximum(self.slab_squares(mode) - listed, 0)
+
+    def scorer(self, mode: int) -> Callable[[ndarray], ndarray]:
+        """Return a function from cells to numbers that rank the values along a mode there."""
+
+        def score(coords: ndarray) -> ndarray:
+            coords = coords[..., None].repeat(self.shape()[mode], axis=2)
+            coords[mode] = np.arange(coords.shape[2])
+            return self.evaluate(coords.reshape(len(coords), -1)).reshape(coords.shape[1:])
+
+        return score
+
     def check_room(self, samples: Tensor) -> None:
         """Refuse new samples that the memory cannot hold."""
         return
+
+
+def sum_by_index(
+    shape: Sequence[int], mode: int, of_samples: Callable[[slice], ndarray]
+) -> ndarray:
+    """Sum a dense tensor, which comes a few samples at a time, at each index of a mode."""
+    sums, size = np.zeros(shape[mode]), max(1, _CELLS_AT_ONCE // math.prod(shape[1:]))
+    others = tuple(m for m in range(len(shape)) if m != mode)
+    for start in range(0, shape[0], size):
+        samples = slice(start, min(start + size, shape[0]))
+        sums[slice(None) if mode else samples] += of_samples(samples).sum(others, np.float64)
+    return sums

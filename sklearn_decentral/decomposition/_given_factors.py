@@ -31,3 +31,9 @@ def read_factors(init: Any, labels: Sequence[Labels], first: int = 1) -> list[An
         f if f is None or issparse(f) else as_factor(f, by_mode.get(mode))
         for mode, f in enumerate(list_factors(init))
     ]
+
+
+def with_columns(factor: np.ndarray, n_columns: int, generator: np.random.Generator) -> np.ndarray:
+    """Keep a factor's first columns, or add random ones of about their size."""
+    further = generator.random((len(factor), max(n_columns - factor.shape[1], 0)))
+    return np.hstack([factor[:, :n_columns], further * (np.abs(factor).mean() or 1)])

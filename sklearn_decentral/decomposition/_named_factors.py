@@ -1,12 +1,14 @@
 """A model's components with their labels, as people read, plot and compare them."""
 
+import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray
+from scipy.linalg import orth
 from scipy.optimize import linear_sum_assignment
 
 from ..tensor._convert import as_factor
@@ -26,12 +28,18 @@ class NamedFactors:
         For every mode, even one without such a factor.
     weights : ndarray or None
         The components' sizes, if they can be told apart.
+    shares : dict of mode to ndarray or None
+        The share of the fit that each column of the factor has.
+    profiles : list of ndarray, or None
+        If mode 1 differs from slice to slice, each slice's factor for it.
     """
 
     factors: dict[int, ndarray]
     labels: Sequence[Labels]
     names: Names
     weights: ndarray | None
+    shares: dict[int, ndarray | None] = field(default_factory=dict)
+    profiles: list[ndarray] | None = None
 
     @classmethod
     def read(cls, model: Any) -> Self:
@@ -64,40 +72,84 @@ class NamedFactors:
         """Return a mode's name, or else its position."""
         return self.names[mode] if self.names else mode
 
-    def match(self, other: "NamedFactors", use_weights: bool = True) -> float:
+    def labels_of(self, mode: int, length: int) -> ndarray:
+        """Return a mode's labels, or else its positions."""
+        labels = definite(self.labels[mode])
+        return np.arange(length) if labels is None else labels
+
+    def match(
+        self, other: "NamedFactors", use_weights: bool = True, skip: int | None = None
+    ) -> float:
         """Return the :func:`~sklearn_decentral.metrics.factor_match_score`."""
-        a_weights, a_modes, a_names = self._normalize()
-        b_weights, b_modes, b_names = other._normalize()
-        if len(a_modes) != len(b_modes):
-            raise ValueError(
-                f"The models have {len(a_modes)} and {len(b_modes)} modes. Compare like with like."
-            )
-        b_modes = [b_modes[mode] for mode in mode_order(b_names, a_names) or range(len(b_modes))]
-        scores = np.ones((len(a_weights), len(b_weights)))
-        for (ours, our_labels), (theirs, their_labels) in zip(a_modes, b_modes, strict=True):
-            if (rows := match(our_labels, among=their_labels)) is not None:
-                ours, theirs = ours[rows >= 0], theirs[rows[rows >= 0]]
-            elif len(ours) != len(theirs):
-                raise ValueError(
-                    f"A mode has length {len(ours)} in one model and {len(theirs)} in the other. "
-                    "Fit both to the same tensor."
-                )
-            scores *= np.abs(ours.T @ theirs)
-        if use_weights:
-            smaller, larger = (f.outer(a_weights, b_weights) for f in (np.minimum, np.maximum))
+        if self.weights is None or other.weights is None:
+            raise TypeError("A model with a core has no separate components to match.")
+        pairs = self._pair_modes(other, skip)
+        scores = math.prod(
+            np.abs(self._units(a)[0][ours].T @ other._units(b)[0][theirs])
+            for a, b, ours, theirs in pairs
+        )
+        if use_weights and len(pairs) == len(
+            self.factors
+        ):  # Else they hold the skipped mode's scale.
+            sizes = self._sizes(), other._sizes()
+            smaller, larger = (f.outer(*sizes) for f in (np.minimum, np.maximum))
             scores *= np.divide(smaller, larger, out=np.ones_like(larger), where=larger > 0)
         return min(float(scores[linear_sum_assignment(scores, maximize=True)].mean()), 1.0)
 
-    def _normalize(self) -> tuple[ndarray, list[tuple[ndarray, Labels]], Names]:
-        """Return the weights, each mode's unit columns and labels, and the modes' names."""
-        if self.weights is None:
-            raise TypeError("A model with a core has no separate components to match.")
-        weights, modes = np.abs(self.weights), []
-        for mode, factor in self.factors.items():
-            lengths = np.hypot.reduce(np.abs(factor := np.nan_to_num(factor.astype(float))))
-            modes.append((factor / np.where(lengths > 0, lengths, 1), self.labels[mode]))
-            weights = weights * lengths
-        return weights, modes, self.names and tuple(map(self.name, self.factors))
+    def match_spans(self, other: "NamedFactors", skip: int | None = None) -> float:
+        """Return the product over the modes of the mean cosine of the angles between the spans."""
+        return math.prod(
+            float(np.linalg.svdvals(self._basis(a)[ours].T @ other._basis(b)[theirs]).mean())
+            for a, b, ours, theirs in self._pair_modes(other, skip)
+        )
+
+    def leverage(self, mode: int) -> ndarray:
+        """Return the diagonal of the projection on a factor's columns."""
+        factor = self.factors[mode]
+        squares = np.sum(self._basis(mode) ** 2, axis=1)
+        return np.where(np.isnan(factor[:, 0]), np.nan, squares)
+
+    def _basis(self, mode: int) -> ndarray:
+        """Components without weight have only placeholders for columns."""
+        units = self._units(mode)[0]
+        return orth(units if self.weights is None else units * (self.weights != 0), 1e-10)
+
+    def _units(self, mode: int) -> tuple[ndarray, ndarray]:
+        lengths = np.hypot.reduce(np.abs(factor := np.nan_to_num(self.factors[mode].astype(float))))
+        return factor / np.where(lengths > 0, lengths, 1), lengths
+
+    def _sizes(self) -> ndarray:
+        assert self.weights is not None
+        return math.prod(
+            (self._units(mode)[1] for mode in self.factors), start=np.abs(self.weights)
+        )
+
+    def _pair_modes(
+        self, other: "NamedFactors", skip: int | None
+    ) -> list[tuple[int, int, Any, Any]]:
+        """List the modes that can be compared, each with the rows that both models have."""
+        if len(self.factors) != len(other.factors):
+            counts = f"{len(self.factors)} and {len(other.factors)}"
+            raise ValueError(f"The models have {counts} modes. Compare like with like.")
+        names = (f.names and tuple(map(f.name, f.factors)) for f in (other, self))
+        order, theirs, pairs = mode_order(*names), list(other.factors), []
+        for a, b in zip(self.factors, [theirs[i] for i in order] if order else theirs, strict=True):
+            rows, lengths = (
+                match(self.labels[a], among=other.labels[b]),
+                (len(self.factors[a]), len(other.factors[b])),
+            )
+            are_alike = lengths[0] == lengths[1] and (rows is None or (rows >= 0).all())
+            if a == skip or (a == 0 and not are_alike) or (rows is not None and (rows < 0).all()):
+                continue
+            if rows is None and not are_alike:
+                raise ValueError(
+                    f"A mode has length {lengths[0]} in one model and {lengths[1]} in the other. "
+                    "Give it labels, or pass skip_mode."
+                )
+            pairs.append((a, b, *((..., ...) if rows is None else (rows >= 0, rows[rows >= 0]))))
+        if not pairs:
+            raise ValueError("The models have no mode in common that could be compared.")
+        return pairs
 
 
 def find_mode(mode: Any, order: int, names: Sequence[Hashable] | None, what: str = "mode") -> int:

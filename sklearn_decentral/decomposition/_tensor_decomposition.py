@@ -1,7 +1,7 @@
 """The base of the models of one tensor: their input, its labels, and their samples."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,7 @@ from ._base import (
     warn_of_unseen,
 )
 from ._output import keeps_labels
+from .analysis._samples import Samples
 from .constrained._rules import Rules
 from .data._batches import batch_samples
 from .data._data import Data
@@ -131,6 +132,18 @@ class TensorDecomposition(Decomposition):
         split = hide_cells(tensor, share, generator, self.unlisted == "missing")
         names = given.names if tensor is given.tensor else None  # Parameters may name modes.
         return replace(split, training=Labelled(split.training, (None,) * tensor.ndim, names))
+
+    def take_samples(self, X: Any) -> tuple[int, Callable[[np.ndarray], Any]]:
+        given = self._read(X, fitted=False)
+        return len(given.tensor), given.take
+
+    def _read_samples(self, X: Any) -> Samples:
+        given = self._read(X, fitted=True)
+        tensor = self._read_new_data(X)[0]
+        return Samples(tensor, definite(given.labels[0]), lambda: self._as_data(tensor))
+
+    def _lists_observations(self) -> bool:
+        return self.unlisted == "missing"
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -70,6 +70,11 @@ class Labelled:
         tensors, labels, names = align_pieces(given, samples, first, names, absent)
         return cls(np.stack(tensors), labels, names)  # type: ignore[arg-type]
 
+    def take(self, rows: ndarray) -> Self:
+        """Select samples. Unlabelled ones are labelled by position."""
+        labels = rows if self.labels[0] is None else np.asarray(self.labels[0])[rows]
+        return replace(self, tensor=self.tensor[rows], labels=(labels, *self.labels[1:]))
+
     def transpose(self, names: Names) -> Self:
         """Put the modes where ``names`` has them."""
         if (order := mode_order(self.names, names)) is None:

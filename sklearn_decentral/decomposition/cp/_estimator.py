@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
@@ -20,13 +20,13 @@ from ...tensor._convert import Tensor
 from ...utils._checks import check_option, check_real, is_auto
 from ...utils._labels import definite, same_labels
 from .._contracts import SweepSolver
-from .._given_factors import read_factors
+from .._given_factors import read_factors, with_columns
 from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
 from ..data._held_tensor import HeldTensor, local_data
-from ._consistency import measure_core
 from ._model import BiasedModel, CPModel
 from ._ratings import RatingsSolver
+from ._search import FillingSolver, Gaps, has_few_gaps, most_useful
 from ._solver import CPSolver
 from ._start import check_factors, check_size, check_size_with_gaps, with_spares
 from .constrained._model import ConstrainedModel
@@ -187,8 +187,7 @@ class CPDecomposition(TensorDecomposition):
                 "X has other samples than the model was fitted to. Pass the fitted tensor."
             )
         with single_threaded_blas():
-            data = local_data(tensor, self._count_threads(), self.unlisted == "missing")
-            return measure_core(self.weights_, self.factors_, self._as_model().without_biases(data))
+            return self._as_model().measure_core(self._as_data(tensor))
 
     def to_tensorly(self) -> Any:
         """Return a copy of the model as a ``tensorly.cp_tensor.CPTensor``.
@@ -285,6 +284,19 @@ class CPDecomposition(TensorDecomposition):
         if not data.rules:
             return solver
         return ConstrainedSolver(data, solver, list(data.rules), as_loss(self.loss), alpha, given)
+
+    def _search_solver(self, data: Data, given: Any, memory: dict[str, Any]) -> SweepSolver:
+        if self._loss_name() != "squared_error" or data.rules or not has_few_gaps(data):
+            return self._sweep_solver(data, given)
+        if "gaps" not in memory:
+            memory["gaps"] = Gaps(data)
+        return FillingSolver(
+            memory["gaps"], self.n_components, self._given_alpha(), given or self.init
+        )
+
+    def _resize_start(self, start: Any, neighbour: Self, generator: np.random.Generator) -> Any:
+        kept = most_useful(neighbour.weights_, start, self.n_components)
+        return [with_columns(factor[:, kept], self.n_components, generator) for factor in start]
 
     def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
         aligned, whole = super()._read_new_data(X)

@@ -1,24 +1,28 @@
 """A fitted CP model."""
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from ...tensor._convert import Tensor
 from ...tensor.blocks._sparse import SparseBlock
-from .._contracts import Model
-from .._kruskal import squared_distance, squared_norm, unfold
+from .._kruskal import squared_distance, unfold
 from .._least_squares import pair_places, pair_products, solve_rows
+from ..analysis._forms import SumOfComponents, as_shares, kruskal_shares
 from ..data._cells import cp_entries
 from ..data._data import Data
+from ._consistency import measure_core
 from ._solver import choose_method
 from ._start import check_size, check_size_with_gaps
 
 
 @dataclass
-class CPModel(Model):
+class CPModel(SumOfComponents):
     weights: ndarray
     factors: list[ndarray]
     loss: str
@@ -42,14 +46,32 @@ class CPModel(Model):
         left, right = unfold([loadings, *(f.astype(loadings.dtype) for f in self.factors[1:])])
         return left @ right.T
 
-    def sum_of_squares(self, scale: float) -> float:
-        return squared_norm(scale * self.weights.astype(float), self.factors)
+    def component_shares(self, mode: int) -> ndarray:
+        if not self.loss_function().counts:
+            return kruskal_shares(self.weights, self.factors)
+        return as_shares(math.prod((f.sum(axis=0) for f in self.factors), start=self.weights))
+
+    def for_samples(self, data: Data) -> "CPModel":
+        loadings = self.fold_in(data) / np.where(self.weights > 0, self.weights, 1)
+        return replace(self, factors=[loadings, *self.factors[1:]])
+
+    def measure_core(self, data: Data) -> float:
+        """A matrix's components can be turned at will, and the best core is a least-squares one."""
+        if len(self.factors) == 2 or self.loss != "squared_error":
+            return math.nan
+        return measure_core(self.weights, self.factors, self.without_biases(data))
+
+    def deviances(self, data: Data) -> tuple[float, float]:
+        """For the other losses, return that of new samples' best model, and their mean's."""
+        raise NotImplementedError
+
+    def null_deviance(self, data: Data) -> float:
+        raise NotImplementedError
 
     def component_weights(self) -> ndarray:
         return self.weights
 
     def as_components(self) -> tuple[ndarray, list[ndarray]]:
-        """Return weights and factors whose sum is the whole model."""
         return self.weights, self.factors
 
     def without_biases(self, data: Data) -> Data:
@@ -108,6 +130,26 @@ class BiasedModel(CPModel):
             )
         return np.append(self.weights, np.ones(len(biases), self.weights.dtype)), factors
 
+    def for_samples(self, data: Data) -> "BiasedModel":
+        loadings, _, biases = self._solve_with_biases(data)
+        first = np.ldexp(loadings, data.exponent) / np.where(self.weights > 0, self.weights, 1)
+        biases = np.ldexp(biases, data.exponent)
+        return replace(self, factors=[first, *self.factors[1:]], biases=[biases, *self.biases[1:]])
+
+    def further_parts(self) -> dict[str, tuple[Sequence[Any], ndarray]]:
+        biases = {f"bias_{m}": ([("index", m)], bias) for m, bias in enumerate(self.biases)}
+        return {"offset": ([], np.array(self.offset)), **biases}
+
+    def scorer(self, mode: int) -> Callable[[ndarray], ndarray]:
+        """An index of -1 finds a last row of zeros, as a stranger has."""
+        factors = [
+            f if m == mode else np.pad(f, [(0, 1), (0, 0)]) for m, f in enumerate(self.factors)
+        ]
+        biases = [
+            b if m == mode else np.append(b, b.dtype.type(0)) for m, b in enumerate(self.biases)
+        ]
+        return SumOfComponents.scorer(replace(self, factors=factors, biases=biases), mode)
+
     def without_biases(self, data: Data, first_mode: int = 0) -> Data:
         everywhere = data.observed or data.block.with_values(np.ones_like(data.block.values))
         data = replace(data, observed=everywhere).as_sparse()
@@ -121,8 +163,8 @@ class BiasedModel(CPModel):
             data, block=data.block.with_values(values), sum_of_squares=data.sum_squares(values)
         )
 
-    def _solve_with_biases(self, data: Data) -> tuple[ndarray, ndarray]:
-        """Return new samples' loadings, and the residuals. Their biases are eliminated first."""
+    def _solve_with_biases(self, data: Data) -> tuple[ndarray, ndarray, ndarray]:
+        """Return new samples' loadings, the residuals, and their biases, which go first."""
         data, rank = self.without_biases(data, 1), len(self.weights)
         block, observed = data.block, data.observed
         assert isinstance(block, SparseBlock)
@@ -142,4 +184,4 @@ class BiasedModel(CPModel):
         product = block.mttkrp(factors, 0) - sums * (totals * shares)[:, None]
         factors[0] = solve_rows(grams, product, 0 in self.nonnegative, data.n_threads)[0]
         biases = (totals - np.sum(sums * factors[0], axis=1)) * shares
-        return factors[0], block.values - block.model_values(factors) - biases[samples]
+        return factors[0], block.values - block.model_values(factors) - biases[samples], biases

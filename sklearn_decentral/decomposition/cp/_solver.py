@@ -69,7 +69,7 @@ class CPSolver(SweepSolver):
         return replace(iterate, state=[state[0], *iterate.state])
 
     def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
-        method, factors = self._method, self._read(iterate)[1]
+        method, factors = self._method, self.read(iterate)[1]
         if isinstance(method, PoissonSolver):
             return regroup(method, iterate, generator)
         if iterate.state[0].ndim == 1:
@@ -82,16 +82,16 @@ class CPSolver(SweepSolver):
         if self.alpha is not None or self.loss == "poisson":
             return None
         old = Ridge(*iterate.state[0]) if iterate.state[0].ndim == 1 else Ridge()
-        new = adjust_ridge(self.data, factors := self._read(iterate)[1], old, has_ended)
+        new = adjust_ridge(self.data, factors := self.read(iterate)[1], old, has_ended)
         return new and [np.array(new), *self._with_ridge(new.alpha).balance(factors)]
 
     def is_wild(self, iterate: Iterate) -> bool:
         is_least_squares = isinstance(self._method, ConstrainedLeastSquares)
-        return is_least_squares and is_wild(self.data, self._read(iterate)[1])
+        return is_least_squares and is_wild(self.data, self.read(iterate)[1])
 
     def describe(self, iterate: Iterate) -> Attributes:
         """In float64 the last sweep's error is an estimate of the returned model's."""
-        data, (alpha, held), squared = self.data, self._read(iterate), iterate.error**2
+        data, (alpha, held), squared = self.data, self.read(iterate), iterate.error**2
         is_known = self.loss == "squared_error" and not alpha and data.dtype == np.float64
         known = squared * data.sum_of_squares if is_known and squared > CANCELLATION else None
         model: Attributes = describe_model(data, held, known) | {"alpha_": alpha}
@@ -99,7 +99,7 @@ class CPSolver(SweepSolver):
             model["weights_"], model["factors_"] = by_events(model["weights_"], model["factors_"])
         return model
 
-    def _read(self, iterate: Iterate) -> tuple[float, State]:
+    def read(self, iterate: Iterate) -> tuple[float, State]:
         """Return the ridge and all factors."""
         if iterate.state[0].ndim == 1:
             return float(Ridge(*iterate.state[0]).alpha), iterate.state[1:]

@@ -13,7 +13,7 @@ from ...tensor import SparseTensor
 from ...utils._labels import as_labels, find
 from ...utils._masks import has_mask
 
-_NUMBERS_AT_ONCE = 1 << 17
+_NUMBERS_AT_ONCE = 1 << 15
 
 LabelsByMode = Sequence[ndarray | None]
 
@@ -59,13 +59,14 @@ def find_cells(
             "pass the transpose."
         )
     return np.array(
-        list(map(partial(_positions, strangers), columns, shape, labels, keys)), np.int64
+        list(map(partial(find_positions, strangers), columns, shape, labels, keys)), np.int64
     )
 
 
-def _positions(
+def find_positions(
     strangers: bool, column: ndarray, length: int, labels: ndarray | None, mode: Hashable
 ) -> ndarray:
+    """Return where some labels are in one mode."""
     if labels is not None:
         positions = find(column, among=labels)
         if not strangers and len(unseen := column[positions < 0]):
@@ -82,11 +83,11 @@ def _positions(
 
 
 def cp_entries(factors: Sequence[ndarray], coords: Sequence[ndarray] | ndarray) -> ndarray:
-    """Return a CP model's values."""
+    """Return a CP model's values. An index of -1 is a factor's last row."""
     out = np.empty(len(coords[0]), np.result_type(*factors))
     for part in _parts(len(out), factors[0].shape[1]):
-        first, *others = (f.take(i[part], axis=0) for f, i in zip(factors, coords, strict=True))
-        out[part] = math.prod(others, start=first).sum(axis=1)
+        first, *middle, last = (f.take(i[part], 0) for f, i in zip(factors, coords, strict=True))
+        out[part] = np.einsum("ir,ir->i", math.prod(middle, start=first), last)
     return out
 
 

@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ...losses import Loss, SquaredError
 from ...tensor import SparseTensor
 from ...tensor._convert import Tensor
+from .._contracts import Model
+from ..analysis._residuals import cell_deviances
+from ._unobserved import Masks, is_unobserved
 
+_LEAST_RATE = 0.01  # Of the mean.
 _FEW_CELLS, _CELLS_AN_ENTRY = 200_000, 10
 
 
@@ -26,22 +31,40 @@ class HoldOut:
     coords: ndarray
     values: ndarray
     share: float
-    nonzeros: ndarray | None  # The coordinates of all of them, if hidden cells became zeros.
+    zeroed: SparseTensor | None  # The whole tensor, if hidden cells became zeros.
+    for_cores: Tensor  # What the fits are models of: with the hidden cells, unless those are zeros.
 
-    def squared_errors(self, estimator: Any) -> ndarray:
-        """Return each hidden cell's, relative to their sum of squares. The zeros' is spread."""
-        model, predicted = estimator._as_model(), estimator.predict_entries(self.coords)
-        known = ~np.isnan(predicted)  # The same for every candidate.
+    def deviances(self, model: Model, unobserved: Masks, loss: Loss) -> ndarray:
+        """Return each hidden cell's, relative to that of no model. The zeros' is spread."""
+        known = ~is_unobserved(unobserved, self.coords)  # The same for every candidate.
         if not known.any():
             raise ValueError("No hidden cell can be predicted: too few cells share their indices.")
-        values = self.values[known]
-        norm = float(np.hypot.reduce(np.abs(values))) or 1.0
-        scale = 1 / norm if self.nonzeros is None else 1 / (norm * (1 - self.share))
-        errors = (values / norm - scale * predicted[known].astype(float)) ** 2
-        if self.nonzeros is None:
-            return errors
-        listed = np.sum((scale * model.evaluate(self.nonzeros).astype(float)) ** 2)
-        return errors + self.share * max(model.sum_of_squares(scale) - listed, 0) / len(errors)
+        values, predicted = self.values[known], model.evaluate(self.coords).astype(float)[known]
+        scale = 1 if self.zeroed is None else 1 / (1 - self.share)
+        if type(loss) is not SquaredError:
+            return self._in_loss(model, loss, values, scale * predicted)
+        norm = float(np.abs(values).max()) or 1.0
+        errors, total = (
+            ((values - scale * predicted) / norm) ** 2,
+            np.sum((values / norm) ** 2) or 1,
+        )
+        if self.zeroed is not None:
+            listed = np.sum((scale / norm * model.evaluate(self.zeroed.coords).astype(float)) ** 2)
+            errors += self.share * max(model.sum_of_squares(scale / norm) - listed, 0) / len(errors)
+        return errors / total
+
+    def _in_loss(self, model: Model, loss: Loss, values: ndarray, means: ndarray) -> ndarray:
+        X, n_zeros, of_zeros = self.zeroed, 0.0, 0.0
+        if X is not None:
+            n_zeros = self.share * (math.prod(X.shape) - X.nnz)
+            of_zeros = self.share / (1 - self.share) * model.unlisted_deviances(X, 0).sum()
+        mean = values.sum() / (len(values) + n_zeros)
+        null = cell_deviances(loss, values, np.full_like(values, mean)).sum()
+        if n_zeros:
+            null += n_zeros * cell_deviances(loss, np.zeros(1), np.array([mean]))[0]
+        # A few cells where a model expects nothing at all must not outweigh the rest.
+        means = np.maximum(means, _LEAST_RATE * mean) if loss.nonnegative else means
+        return (cell_deviances(loss, values, means) + of_zeros / len(values)) / (null or 1)
 
 
 def hide_cells(
@@ -56,16 +79,21 @@ def hide_cells(
     if len(observed) < 2:
         raise ValueError(f"X has {len(observed)} entries, too few to hold any out.")
     n_hidden = min(max(round(share * len(observed)), 1), len(observed) - 1)
-    hidden, nonzeros = np.sort(generator.choice(observed, n_hidden, replace=False)), None
+    hidden, zeroed = np.sort(generator.choice(observed, n_hidden, replace=False)), None
     if isinstance(tensor, ndarray):
         training, coords = tensor.copy(), np.array(np.unravel_index(hidden, tensor.shape))
         training.flat[hidden] = np.nan
     else:
         kept = np.delete(tensor.coords, hidden, axis=1), np.delete(values, hidden)
         training, coords = SparseTensor(*kept, tensor.shape), tensor.coords[:, hidden]
-        nonzeros = None if only_listed else tensor.coords
+        zeroed = None if only_listed else tensor
     return HoldOut(
-        training, coords, values[hidden].astype(float), n_hidden / len(observed), nonzeros
+        training,
+        coords,
+        values[hidden].astype(float),
+        n_hidden / len(observed),
+        zeroed,
+        tensor if zeroed is None else training,
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray
@@ -15,6 +15,7 @@ from ...utils._checks import check_flag
 from ...utils._labels import has_repeats
 from .._base import check_not_empty, describe_modes
 from .._contracts import Model, SweepSolver
+from .._given_factors import with_columns
 from .._imputation import filling_gaps
 from .._tensor_decomposition import TensorDecomposition, TrainingTensor
 from ..data._data import Data
@@ -143,6 +144,9 @@ class DEDICOM(TensorDecomposition):
                 f"init must be finite loadings of shape {needed}, got shape {A.shape}."
             )
         return [A / (np.abs(A).max() or 1)]
+
+    def _resize_start(self, start: Any, neighbour: Self, generator: np.random.Generator) -> Any:
+        return [with_columns(start[0], self.n_components, generator)]
 
     def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:
         return filling_gaps(DedicomSolver(data, self.n_components, given or self.init))

@@ -1,23 +1,24 @@
 """A fitted DEDICOM model."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from ...compute._memory import check_memory
 from ...tensor._convert import Tensor
-from .._contracts import Model
 from .._signs import signs_of_sums
-from ..data._cells import cp_entries, tucker_entries
+from ..analysis._forms import CoreTimesFactors
 from ..data._data import Data
 from ._als import mix
 from ._fold_in import fold_in_rows, fold_in_slices
 
 
 @dataclass
-class DedicomModel(Model):
+class DedicomModel(CoreTimesFactors):
     """Loadings are a slice's strengths; for a matrix, the L that fit rows by ``L @ R @ A.T``."""
 
     factors: list[ndarray]
@@ -27,11 +28,10 @@ class DedicomModel(Model):
 
     is_linear = False
 
-    def evaluate(self, coords: ndarray) -> ndarray:
-        A = self.factors[-1]
-        if len(coords) == 2:
-            return cp_entries([A @ self.R, A], coords)
-        return tucker_entries(mix(self.R, self.D), [None, A, A], coords)
+    def as_tucker(self) -> tuple[ndarray, list[Any]]:
+        if len(self.factors) == 2:
+            return self.R, self.factors
+        return mix(self.R, self.D), [None, *self.factors[1:]]
 
     def fold_in(self, data: Data) -> ndarray:
         return self._solve(data)[0].astype(data.dtype)
@@ -43,9 +43,17 @@ class DedicomModel(Model):
         A = self.factors[-1]
         return (A @ mix(self.R, loadings) if len(self.factors) == 3 else loadings @ self.R) @ A.T
 
-    def sum_of_squares(self, scale: float) -> float:
-        A, B = self.factors[-1].astype(float), mix(scale * self.R.astype(float), self.D)
-        return float(np.vdot(B, A.T @ A @ B @ (A.T @ A)))
+    def component_shares(self, mode: int) -> ndarray:
+        """A component counts half as a sender and half as a receiver."""
+        last, shares = len(self.factors) - 1, super().component_shares
+        return np.mean([shares(last - 1), shares(last)], axis=0)  # type: ignore[arg-type]
+
+    def for_samples(self, data: Data) -> "DedicomModel":
+        loadings = self.fold_in(data)
+        return replace(self, factors=[loadings, *self.factors[1:]], D=loadings)
+
+    def further_parts(self) -> dict[str, tuple[Sequence[Any], ndarray]]:
+        return {"relations": ([("component", 0), ("receiving component", 0)], self.R)}
 
     def component_weights(self) -> ndarray:
         return np.hypot.reduce(np.hypot(self.R, self.R.T))

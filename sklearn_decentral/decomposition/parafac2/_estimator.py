@@ -1,9 +1,9 @@
 """The PARAFAC2 estimator."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray
@@ -18,7 +18,7 @@ from ...constraints import Constraint, SameAs
 from ...distributed import Communicator, Shard, is_empty_shard, unwrap
 from ...tensor import SparseTensor
 from ...tensor._convert import contents, from_dense
-from ...utils._labels import Names, column_names, match
+from ...utils._labels import Names, column_names, definite, match
 from ...utils._masks import masked_as_nan
 from .._base import (
     Decomposition,
@@ -29,10 +29,12 @@ from .._base import (
     warn_of_unseen,
 )
 from .._contracts import SweepSolver
-from .._given_factors import read_factors
+from .._given_factors import read_factors, with_columns
 from .._imputation import filling_gaps
+from .._named_factors import NamedFactors
 from .._output import keeps_labels
 from .._signs import typical_weights
+from ..analysis._samples import Samples
 from ..constrained._rules import Rules, make_rules
 from ..data._batches import batch_samples
 from ..data._data import Data
@@ -183,10 +185,24 @@ class PARAFAC2(Decomposition):
         slices = Slices.read(X)
         split = hide_cells(slices.stacked, share, generator)
         training = replace(slices, stacked=split.training, labels=(None,) * len(slices.labels))
-        nonzeros = None if split.nonzeros is None else slices.unstack(split.nonzeros)
-        return replace(
-            split, training=training, coords=slices.unstack(split.coords), nonzeros=nonzeros
-        )
+        zeroed = None if split.zeroed is None else slices.padded()
+        return replace(split, training=training, coords=slices.unstack(split.coords), zeroed=zeroed)
+
+    def named_factors(self) -> NamedFactors:
+        named, profiles = super().named_factors(), [own.copy() for own in self.profiles_]
+        if (gaps := self._unobserved.get((0, 1))) is not None:
+            for own, rows in zip(profiles, gaps, strict=True):
+                own[rows[: len(own)]] = np.nan
+        return replace(named, profiles=profiles)
+
+    def take_samples(self, X: Any) -> tuple[int, Callable[[ndarray], Any]]:
+        slices = Slices.read(X)
+        unlabelled = replace(slices, labels=(None, *slices.labels[1:]))
+        return len(slices), unlabelled.take
+
+    def _read_samples(self, X: Any) -> Samples:
+        slices = self._read_new_slices(X)[0]
+        return Samples(slices.padded(), definite(slices.labels[0]), lambda: self._as_data(slices))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -319,6 +335,13 @@ class PARAFAC2(Decomposition):
     def _split(self, training: TrainingSlices, context: FitContext) -> Data:
         n_rows = int(training.attributes["_heights"].sum())
         return training.own.as_data(context.comm, context.n_threads, training.first_row, n_rows)
+
+    def _resize_start(self, start: Any, neighbour: Self, generator: np.random.Generator) -> Any:
+        (C, H, *shared), rank = start, self.n_components
+        kept, square = min(rank, len(H)), np.eye(rank)
+        square[:kept, :kept] = np.linalg.qr(H[:, :kept], "r")  # It keeps their cross-products.
+        C, *shared = (with_columns(factor, rank, generator) for factor in (C, *shared))
+        return [C, square, *shared]
 
     def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:
         free = filling_gaps(Parafac2Solver(data, self.n_components, given or self.init))

@@ -8,6 +8,7 @@ from numpy import ndarray
 from .._contracts import Model, State
 from .._kruskal import squared_distance, squared_norm, unfold
 from .._signs import likely_weights, signs_of_sums
+from ..analysis._forms import kruskal_shares, kruskal_slabs
 from ..data._cells import cp_entries
 from ..data._data import Data
 from ._als import Parafac2Sweeps
@@ -55,8 +56,44 @@ class Parafac2Model(Model):
     def sum_of_squares(self, scale: float) -> float:
         return squared_norm(scale * self.weights.astype(float), self.factors)
 
+    def component_shares(self, mode: int) -> ndarray:
+        return kruskal_shares(self.weights, self.factors)
+
+    def for_samples(self, data: Data) -> "Parafac2Model":
+        """The slices' own rows stand in for their projections."""
+        assert data.bounds is not None
+        rank, heights = len(self.weights), np.diff(data.bounds)
+        rows = np.split(data.unscale(self._stacked_rows(data)), data.bounds[1:-1])
+        factors = [np.ones((len(rows), rank)), np.eye(rank), *self.factors[2:]]
+        return Parafac2Model(np.ones(rank), factors, rows, heights, self.nonnegative)
+
+    def cells(self, samples: slice) -> ndarray:
+        """Rows that a slice lacks are zeros."""
+        rows = self._padded_rows(samples)
+        return self.rebuild(np.concatenate(rows)).reshape(*rows.shape[:2], *self.shape()[2:])
+
+    def slab_squares(self, mode: int) -> ndarray:
+        factors = [np.concatenate(self._rows(slice(None))), *self.factors[2:]]
+        squares = kruskal_slabs(np.ones(len(self.weights)), factors, max(mode - 1, 0))
+        if mode > 1:
+            return squares
+        places = np.nonzero(np.arange(self.shape()[1]) < self.heights[:, None])[mode]
+        return np.bincount(places, squares, self.shape()[mode])
+
+    def _rows(self, samples: slice) -> list[ndarray]:
+        parts = self.projections[samples], self.heights[samples], self.factors[0][samples]
+        return [
+            P[:n] @ (self.factors[1] * self.weights * c) for P, n, c in zip(*parts, strict=True)
+        ]
+
+    def _padded_rows(self, samples: slice) -> ndarray:
+        height = self.shape()[1]
+        return np.array(
+            [np.pad(own, [(0, height - len(own)), (0, 0)]) for own in self._rows(samples)]
+        )
+
     def shape(self) -> tuple[int, ...]:
-        return len(self.projections), max(map(len, self.projections)), *map(len, self.factors[2:])
+        return len(self.projections), int(self.heights.max()), *map(len, self.factors[2:])
 
     def named_modes(self) -> list[int]:
         return [0, *range(2, len(self.factors))]

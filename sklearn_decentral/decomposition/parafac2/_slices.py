@@ -155,6 +155,17 @@ class Slices:
         n_rows, *shared = self.stacked.shape
         check_size(self.stacked.dtype, (n_rows + len(self) * rank, *shared), rank)
 
+    def padded(self) -> Tensor:
+        """Return one tensor with the slices along mode 0. Dense ones get NaN for missing rows."""
+        X, heights = self.stacked, np.diff(self.bounds)
+        shape = len(self), int(heights.max()), *X.shape[1:]
+        if isinstance(X, SparseTensor):
+            return SparseTensor(self.unstack(X.coords), X.values, shape)
+        check_memory(math.prod(shape) * X.itemsize, "The padded slices", "Pass fewer at once.")
+        cells = np.full(shape, np.nan, X.dtype)
+        cells[np.arange(shape[1]) < heights[:, None]] = X
+        return cells
+
     def unstack(self, coords: ndarray) -> ndarray:
         """Restate cells of the stacked tensor by slice and row."""
         slices = self.bounds.searchsorted(coords[0], side="right") - 1

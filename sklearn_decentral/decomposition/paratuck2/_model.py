@@ -1,22 +1,22 @@
 """A fitted PARATUCK2 model."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from ...compute._memory import check_memory
 from ...tensor._convert import Tensor
-from .._contracts import Model
-from ..data._cells import tucker_entries
+from ..analysis._forms import CoreTimesFactors
 from ..data._data import Data
-from ..structured._solver import grams_of
 from ..tucker._error import expand
 from ._slices import fit_weights, gram_of, mix
 
 
 @dataclass
-class Paratuck2Model(Model):
+class Paratuck2Model(CoreTimesFactors):
     """A slice's loadings are the diagonal of its D, and then that of its E."""
 
     factors: list[ndarray]
@@ -24,8 +24,8 @@ class Paratuck2Model(Model):
 
     is_linear = False
 
-    def evaluate(self, coords: ndarray) -> ndarray:
-        return tucker_entries(self._cores(self.factors[0]), [None, *self.factors[1:]], coords)
+    def as_tucker(self) -> tuple[ndarray, list[Any]]:
+        return self._cores(self.factors[0]), [None, *self.factors[1:]]
 
     def fold_in(self, data: Data) -> ndarray:
         D, E, _ = self._solve(data)
@@ -38,10 +38,14 @@ class Paratuck2Model(Model):
         shared = [f.astype(loadings.dtype) for f in self.factors[1:]]
         return expand(self._cores(loadings).astype(loadings.dtype), [None, *shared])
 
-    def sum_of_squares(self, scale: float) -> float:
-        cores = scale * self._cores(self.factors[0].astype(float))
-        grams = grams_of([None, *(f.astype(float) for f in self.factors[1:])])
-        return float(np.vdot(cores, expand(cores, grams)))
+    def component_shares(self, mode: int) -> ndarray | None:
+        return super().component_shares(mode) if mode else None  # Mode 0 has both sets.
+
+    def for_samples(self, data: Data) -> "Paratuck2Model":
+        return replace(self, factors=[self.fold_in(data), *self.factors[1:]])
+
+    def further_parts(self) -> dict[str, tuple[Sequence[Any], ndarray]]:
+        return {"R": ([("component", 1), ("component", 2)], self.R)}
 
     def n_loadings(self) -> int:
         return sum(self.R.shape)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy import ndarray
@@ -13,7 +13,7 @@ from ...base import Attributes, with_parameters
 from ...compute._memory import check_memory
 from ...utils._checks import check_real
 from .._contracts import Model, SweepSolver
-from .._given_factors import read_factors
+from .._given_factors import read_factors, with_columns
 from .._imputation import filling_gaps
 from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
@@ -133,6 +133,18 @@ class TuckerDecomposition(TensorDecomposition):
         else:
             factors = read_factors(self.init, described["_labels"])
         nonnegative = self._nonnegative_modes(len(shape), described["mode_names_"])
+        return check_factors(factors, shape, ranks, nonnegative)
+
+    def _resize_start(self, start: Any, neighbour: Self, generator: np.random.Generator) -> Any:
+        shape = neighbour._as_model().shape()
+        ranks, nonnegative = (
+            self._ranks(shape),
+            self._nonnegative_modes(len(shape), neighbour.mode_names_),
+        )
+        if [rank is None for rank in ranks] != [factor is None for factor in start]:
+            return None
+        pairs = zip(neighbour.factors_, ranks, strict=True)
+        factors = [rank and with_columns(factor, rank, generator) for factor, rank in pairs]
         return check_factors(factors, shape, ranks, nonnegative)
 
     def _sweep_solver(self, data: Data, given: Any) -> SweepSolver:

@@ -1,24 +1,25 @@
 """A fitted Tucker model."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy import ndarray
 
 from ...compute._memory import check_memory
 from ...tensor._convert import Tensor
-from .._contracts import Model
 from .._least_squares import pack, solve_observed, solve_rows
-from ..data._cells import tucker_entries
+from ..analysis._forms import CoreTimesFactors
 from ..data._data import Data
 from ._error import expand
 from ._hooi import Factors, sum_of_squares, unfold
 
 
 @dataclass
-class TuckerModel(Model):
+class TuckerModel(CoreTimesFactors):
     """Loadings are coordinates along the core's unit slices; or flat cores, if mode 0 is whole."""
 
     core: ndarray
@@ -26,8 +27,8 @@ class TuckerModel(Model):
     nonnegative: frozenset[int]
     is_oblique: bool = False  # Whether even the free factors and slices are not orthogonal.
 
-    def evaluate(self, coords: ndarray) -> ndarray:
-        return tucker_entries(self.core, self.factors, coords)
+    def as_tucker(self) -> tuple[ndarray, list[Any]]:
+        return self.core, [f if isinstance(f, ndarray) else None for f in self.factors]
 
     def explain(self, data: Data) -> float:
         return self._solve(data)[1]
@@ -38,10 +39,19 @@ class TuckerModel(Model):
         cores = cores.reshape(len(cores), *self.core.shape[1:])
         return expand(cores, self._shared_factors(cores.dtype))
 
-    def sum_of_squares(self, scale: float) -> float:
-        core = scale * self.core.astype(float)
-        grams = [f.T @ f.astype(float) if isinstance(f, ndarray) else None for f in self.factors]
-        return float(np.vdot(core, expand(core, grams)))
+    def for_samples(self, data: Data) -> "TuckerModel":
+        loadings, slices = np.ldexp(self._solve(data)[0], data.exponent), self._unit_slices()
+        if slices is None:
+            core, first = loadings, scipy.sparse.eye_array(len(loadings))
+        else:
+            core, first = slices.astype(loadings.dtype), loadings
+        core = core.reshape(-1, *self.core.shape[1:])
+        return replace(self, core=core, factors=[first, *self.factors[1:]])
+
+    def further_parts(self) -> dict[str, tuple[Sequence[Any], ndarray]]:
+        named = self.named_modes()
+        axes = [("component" if m in named else "index", m) for m in range(self.core.ndim)]
+        return {"core": (axes, self.core)}
 
     def n_loadings(self) -> int:
         is_whole = not isinstance(self.factors[0], ndarray)

@@ -1,12 +1,13 @@
 """A CP model whose new samples obey the constraints of mode 0."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
 
 from ....constraints import Constraint
 from ....losses import Loss
+from ....tensor import SparseTensor
 from ....tensor._convert import Tensor
 from ....utils._labels import Labels
 from ...constrained._descent import BlockDescent, Components
@@ -36,6 +37,16 @@ class ConstrainedModel(CPModel):
 
     def evaluate(self, coords: ndarray) -> ndarray:
         return self.free.evaluate(coords)
+
+    def loss_function(self) -> Loss:
+        return self.criterion
+
+    def unlisted_deviances(self, X: SparseTensor, mode: int) -> ndarray:
+        return self.free.unlisted_deviances(X, mode)
+
+    def for_samples(self, data: Data) -> CPModel:
+        first = self._fit_samples(data)[1].factors[0]
+        return replace(self.free, factors=[first, *self.factors[1:]])
 
     def rebuild(self, loadings: ndarray) -> ndarray:
         return self.free.rebuild(loadings if self._is_scalable else loadings * self.weights)

@@ -1,17 +1,20 @@
 """A CP model that was fitted by its deviance."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
 
-from ....losses import Loss
+from ....losses import Loss, Poisson
+from ....tensor import SparseTensor
 from ....tensor._convert import Tensor
 from ...data._data import Data
+from ...data._held_tensor import local_data
 from .._model import CPModel
 from .._poisson import PoissonSolver
 from ._newton import BlockNewton, check_size
-from ._objective import Point
+from ._objective import Objective, Point
 from ._solver import newton_for
 
 _MOST_STEPS = 200
@@ -27,6 +30,17 @@ class GeneralModel(CPModel):
 
     def evaluate(self, coords: ndarray) -> ndarray:
         return self.criterion.mean(super().evaluate(coords))
+
+    def loss_function(self) -> Loss:
+        return self.criterion
+
+    def unlisted_deviances(self, X: SparseTensor, mode: int) -> ndarray:
+        objective = Objective(local_data(X, 1), self.criterion, may_rescale=False)
+        factors = [f.astype(X.dtype) for f in (self.factors[0] * self.weights, *self.factors[1:])]
+        objective.follow(factors)
+        point = objective.at(factors)
+        zeros = replace(point, deviances=point.deviances * (objective.x == 0))
+        return objective.row_deviances(zeros, mode)
 
     def rebuild(self, loadings: ndarray) -> ndarray:
         return self.criterion.mean(super().rebuild(loadings))
@@ -60,6 +74,14 @@ class GeneralModel(CPModel):
 @dataclass
 class PoissonModel(CPModel):
     """Its deviance over a sparse tensor's zeros is a plain sum, which needs no sample."""
+
+    def loss_function(self) -> Loss:
+        return Poisson()
+
+    def unlisted_deviances(self, X: SparseTensor, mode: int) -> ndarray:
+        sums = (f.sum(axis=0, dtype=float) for m, f in enumerate(self.factors) if m != mode)
+        listed = np.bincount(X.coords[mode], self.evaluate(X.coords), X.shape[mode])
+        return 2 * np.maximum(self.factors[mode] @ math.prod(sums, start=self.weights) - listed, 0)
 
     def deviances(self, data: Data) -> tuple[float, float]:
         solver = PoissonSolver(data)

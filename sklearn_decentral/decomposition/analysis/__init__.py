@@ -1,0 +1,1 @@
+"""What is asked of any fitted decomposition, through the model contract."""
