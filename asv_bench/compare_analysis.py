@@ -29,7 +29,7 @@ def search():
     warnings.simplefilter("ignore")
     problems = {f"Dense 60³, rank {r}": (dense_problem((60, 60, 60), r), {}) for r in (5, 12, 20)}
     problems["COVID-19"] = real_dense_problems()["COVID-19"][0], {}
-    events = planted_counts((300, 400, 500), 8, 100_000)
+    events = SparseTensor(*planted_counts((300, 400, 500), 8, 100_000))
     problems |= {"Events, rank 8": (events, {}), "The same, Poisson": (events, {"loss": "poisson"})}
     if "SKLEARN_DECENTRAL_DATA" in os.environ:
         problems["Enron"] = SparseTensor(*real_events("enron_emails.csv.gz")), {}
@@ -66,7 +66,9 @@ def recommend(n_users=10_000, n_items=20_000):
         model.recommend(X)
         peak = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
-        print(f"Rank {rank}: {ours:.2f} s, {theirs / ours:.1f} times as fast as NumPy; {peak:.0f} MB")
+        print(
+            f"Rank {rank}: {ours:.2f} s, {theirs / ours:.1f} times as fast as NumPy; {peak:.0f} MB"
+        )
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def select_n_components(
     """Choose the number of components by the error on cells that the fits have not seen.
 
     Scoring held-out *samples*, as ``GridSearchCV`` does, always favours more components, because
-    their loadings are fitted too. Here a larger candidate wins only if it lowers the model's own loss
+    their loadings are fitted too. Here a larger candidate wins only if it lowers the model's loss
     on held-out *cells* by more than a standard error; and, for CP, if a gain below 0.1% of the sum
     of squares comes with a core consistency of at least 90.
 

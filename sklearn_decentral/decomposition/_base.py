@@ -18,7 +18,7 @@ from ..constraints import Constraint, Nonnegative
 from ..distributed import Communicator
 from ..tensor._convert import Tensor
 from ..utils._checks import check_flag, check_integer, check_option, check_real
-from ..utils._labels import Labels, Names, definite, is_indexed_by, match
+from ..utils._labels import Labels, Names, definite, is_indexed_by, match, same_labels
 from ._contracts import SweepSolver
 from ._loop import Loop
 from ._named_factors import find_mode
@@ -153,6 +153,20 @@ class Decomposition(
         """Tell whether the solvers that know only signs fall short."""
         return any(type(own) is not Nonnegative for _, own in self._listed_constraints())
 
+    def _check_tied_indices(self, mode: int, labels: Labels, length: int | None) -> None:
+        """Refuse new data whose indices are not those for which a constraint has its rows."""
+        if not self._listed_constraints():
+            return
+        own = self._constraints_by_mode(len(self.factors_), self.mode_names_)[mode]
+        ours, theirs = definite(self._labels[mode]), definite(labels)
+        is_reordered = not (ours is None or theirs is None or same_labels(ours, theirs))
+        is_other = is_reordered or length not in (None, len(self.factors_[mode]))
+        if is_other and any(constraint._knows_rows for constraint in own):
+            raise ValueError(
+                f"Mode {mode} has a design or a fixed factor, which holds only for the fitted "
+                f"{'rows' if mode else 'samples'}. Pass those, in the same order."
+            )
+
     def _make_rules(self, shape: Sequence[int], described: Attributes) -> list[Rules]:
         """Return the factors' rules, or none if they are at most nonnegative."""
         if not self._is_constrained(len(shape), described["mode_names_"]):
@@ -201,6 +215,10 @@ class Decomposition(
     def _search_solver(self, data: Data, given: Any, memory: dict[str, Any]) -> SweepSolver:
         """Return the solver for one of many fits to the same data, which share ``memory``."""
         return self._sweep_solver(data, given)
+
+    def _finds_its_way(self) -> bool:
+        """Tell whether a fit from a poor start does about as well as one from the default start."""
+        return False
 
     def _resize_start(self, start: Any, neighbour: Self, generator: np.random.Generator) -> Any:
         """Turn the warm start of a model of another rank into one for this. None starts afresh."""

@@ -39,9 +39,10 @@ class Imputation(SweepSolver):
         self.data: Data = solver.data
         self.split, self.n_fixed = {**solver.split, -1: len(self.data.missing)}, solver.n_fixed
         self._cells = self.data.block.values.copy()
+        self.first_values: ndarray | None = None  # For the gaps, if an earlier model is known.
 
     def start(self, number: int, generator: np.random.Generator) -> State:
-        values = self.guess()
+        values = self.guess() if self.first_values is None else self.fill(self.first_values)
         return [*self._solver.start(number, generator), values]
 
     def resume(self, factors: State) -> State:

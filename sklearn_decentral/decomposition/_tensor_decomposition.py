@@ -276,6 +276,7 @@ class TensorDecomposition(Decomposition):
                 f"X has samples of shape {folded.shape[1:]}, but {type(self).__name__} was fitted "
                 f"on samples of shape {fitted_shape}. Give new data the same modes, or labels."
             )
+        self._check_tied_indices(0, given.labels[0], len(tensor))
         warn_of_unseen(n_unseen)
         masks = self._unobserved_in_samples()
         return leave_out(masks, folded, rows_are_zero=model.zeroes_unobserved), tensor

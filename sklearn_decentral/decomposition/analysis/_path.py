@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from ...base import Attributes, FitContext
 from .._base import Decomposition, as_start
+from .._contracts import Model
+from .._imputation import Imputation
 
-_ROUGH_SWEEPS, _ROUGH_TOL = 15, 1e-2
+_ROUGH_SWEEPS, _ROUGH_TOL = 6, 1e-2
 
 
 class RankPath:
@@ -29,30 +30,44 @@ class RankPath:
 
     def fit(self, rank: Any, seed: int, neighbour: Decomposition | None, *, is_rough: bool) -> Any:
         """Return a fitted estimator, which starts from a neighbour of any rank if it can."""
-        model, comm = clone(self._template).set_params(n_components=rank), self._context.comm
+        # Unlike clone and set_params, copies cost nothing beside a few sweeps.
+        template, comm = self._template, self._context.comm
+        (model := _copy(template)).n_components = rank
         if is_rough and model.tol:
-            model.tol, model.max_iter = (
-                max(model.tol, _ROUGH_TOL),
-                min(model.max_iter, _ROUGH_SWEEPS),
-            )
+            n_sweeps = _ROUGH_SWEEPS * (1 if neighbour else 3)
+            model.tol, model.max_iter = max(model.tol, _ROUGH_TOL), min(model.max_iter, n_sweeps)
         with comm.together():
             model._check_parameters()
-            training, start = self._prepare(model), None
-            if (
-                neighbour is not None
-                and (warm := copy(neighbour).set_params(warm_start=True))._is_warm()
-            ):
-                start = self._prepare(warm).start
-                if rank != neighbour.n_components:
-                    start = model._resize_start(start, neighbour, np.random.default_rng(seed))
+            training = self._prepare(model)
+            start = neighbour and self._start_from(neighbour, model, seed)
         data = replace(self.data, rules=training.rules) if training.rules else self.data
         method = model._search_solver(data, as_start(start, comm), self._memory)
+        if start and isinstance(method, Imputation):
+            assert neighbour is not None
+            method.first_values = self._in_gaps(neighbour._as_model())
         described = partial(self._describe, training.attributes)
         solver = model._loop(method, data, seed, described, may_roam=not is_rough)
         while solver.step():
             pass
         vars(model).update(solver.finish())
-        return model.set_params(tol=self._template.tol, max_iter=self._template.max_iter)
+        model.tol, model.max_iter = template.tol, template.max_iter
+        return model
+
+    def _start_from(self, neighbour: Decomposition, model: Decomposition, seed: int) -> Any:
+        (warm := _copy(neighbour)).warm_start = True
+        if (start := self._prepare(warm).start) and model.n_components != neighbour.n_components:
+            return model._resize_start(start, neighbour, np.random.default_rng(seed))
+        return start
+
+    def _in_gaps(self, model: Model) -> np.ndarray:
+        """Return its values at this rank's missing cells. Means would drown weak components."""
+        data, cells = self.data, model.cells(slice(0, model.shape()[0]))
+        if data.bounds is not None:  # The slices are stacked.
+            cells = cells[
+                np.arange(cells.shape[1]) < self._training.attributes["_heights"][:, None]
+            ]
+        values = cells[data.partition.own].take(data.missing)
+        return np.ldexp(values, -data.exponent).astype(data.dtype)
 
     def _prepare(self, model: Decomposition) -> Any:
         model._prepare(training := copy(self._training), self._context)
@@ -60,3 +75,8 @@ class RankPath:
 
     def _describe(self, attributes: Attributes) -> Attributes:
         return attributes | {"_unobserved": self._unobserved}
+
+
+def _copy(model: Decomposition) -> Decomposition:
+    vars(twin := object.__new__(type(model))).update(vars(model))
+    return twin

@@ -70,13 +70,14 @@ class Search:
 
     def _finish(self, fits: list[Any], seeds: list[int], *, is_best: bool) -> list[Any]:
         """The best rank's other starts go on too, or they could not be seen to agree."""
-        fits = sorted(fits, key=_objective)
-        return [
-            self._path.fit(fit.n_components, seed, fit, is_rough=False)
-            if is_best or not number
-            else fit
-            for number, (fit, seed) in enumerate(zip(fits, seeds, strict=True))
+        fits, rank = sorted(fits, key=_objective), fits[0].n_components
+        starts = fits if is_best else fits[:1]
+        if not fits[0]._finds_its_way():
+            starts = [*starts[: max(len(fits) - 1, 1)], None]
+        ended = [
+            self._path.fit(rank, seeds[0] + n, own, is_rough=False) for n, own in enumerate(starts)
         ]
+        return sorted([*ended, *fits[len(ended) :]], key=_objective)[: len(fits)]
 
     def _choose(self, trials: Sequence[Trial]) -> int:
         best = 0

@@ -58,7 +58,11 @@ class BlockDescent:
         return model
 
     def objective(self, model: Components) -> float:
-        penalties = sum(r.penalty(self.variable(model, r)) for r in self.rules if r.penalties)
+        penalties = sum(
+            r.beside(model.weights).penalty(self.variable(model, r))
+            for r in self.rules
+            if r.penalties
+        )
         if self.alpha:
             penalties += self.alpha * len(model.factors) * self._even_squares(model).sum()
         if self.pinned is not None:
@@ -71,7 +75,9 @@ class BlockDescent:
         problem, ridges = self._approximate(model, rules), self.ridges(model, rules)
 
         def step(problem: Quadratic) -> tuple[Components, ndarray]:
-            new = improve(old, problem.with_ridge(ridges), rules, misfit.data.n_threads)
+            new = improve(
+                old, problem.with_ridge(ridges), rules.beside(model.weights), misfit.data.n_threads
+            )
             if rules.scalable and ridges.any():
                 new = new * ((model.weights > 0) | (lengths(new) > self._seed()))
             new = misfit.data.partition.comm.follow_first(new)
@@ -113,6 +119,9 @@ class BlockDescent:
                 )
                 weights = weights * ~is_gone
             new = new / (lengths(new).clip(1e-300) if is_gone.any() else weights)
+        elif self.pinned is None:
+            sizes = np.where((sizes := rules.sizes(new)) > 0, sizes, 1)
+            new, weights = new / sizes, weights * sizes ** len(rules.modes)
         factors = [new if m in rules.modes else f for m, f in enumerate(model.factors)]
         return Components(weights, factors)
 
@@ -120,16 +129,18 @@ class BlockDescent:
         """Return each column's ridge that stands for the penalties on other factors."""
         if self.pinned is not None:
             return self.pinned * (0 in rules.modes) * (1 if rules.scalable else model.weights**2)
-        others = [r for r in self.rules if r is not rules and r.penalties and r.scalable]
-        if not (self.alpha or (others and rules.scalable)):
+        others = [r for r in self.rules if r is not rules and r.penalties]
+        if not (self.alpha or others):
             return np.zeros(len(model.weights))
         model = replace(model, weights=np.where(model.weights > 0, model.weights, self._seed()))
-        rates = self.alpha * self._even_squares(model)
-        if rules.scalable:
-            rates += sum(r.ridges(self.variable(model, r)) for r in others)
-        squares = lengths(self.variable(model, rules)) ** 2
-        n_modes = 1 if rules.scalable else len(rules.modes)
-        return np.minimum(n_modes * rates / squares.clip(1e-200), 1e30)
+        own = self.variable(model, rules)
+        rates = sum(r.beside(model.weights).ridges(self.variable(model, r)) for r in others)
+        if not rules.scalable:  # The weights take over the length of some columns all the same.
+            rates = rates * (rules.sizes(2 * own) > rules.sizes(own))
+        rates = (rates + self.alpha * self._even_squares(model)) * (
+            1 if rules.scalable else len(rules.modes)
+        )
+        return np.minimum(rates / (lengths(own) ** 2).clip(1e-200), 1e30)
 
     def sample_ridges(self, fitted: Components, published: Components, order: ndarray) -> ndarray:
         """Return what to pin, so that new samples shrink as the fitted ones did."""

@@ -105,7 +105,7 @@ def _descend(factor: ndarray, problem: Quadratic, rules: Rules) -> ndarray:
     highest, lowest = _curvatures(problem.gram, rest.all("_steps_by_row"))
     if not np.all(highest):  # Another mode has lost these components.
         return rules.project(factor)
-    highest = highest + sum(rules.price(part) * part._curvature for part in smooth) / 2
+    highest = highest + sum(np.max(rules.price(part)) * part._curvature for part in smooth) / 2
     root = min(math.sqrt(np.max(highest / np.maximum(lowest, 1e-6 * highest))), _MOST_STEPS)
     step, momentum = 0.5 / highest, (root - 1) / (root + 1)
     is_exact = root == 1 and len(rest.parts) < 2

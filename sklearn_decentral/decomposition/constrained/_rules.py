@@ -58,6 +58,7 @@ class Rules:
     nonnegative: bool
     sums_to_one: bool = False
     exponent: int = 0  # The fit sees the data divided by ``2**exponent``.
+    weights: ndarray | None = None  # For the penalties, if the factor cannot take them itself.
 
     @classmethod
     def bind(
@@ -69,7 +70,7 @@ class Rules:
         # If the weights can take the columns' sums, those need not be 1 before the end.
         sums_to_one = Simplex() in parts and all(part.scalable for part in parts)
         parts = [part for part in parts if not (sums_to_one and part == Simplex())]
-        return cls(modes, sorted(parts, key=_is_hard), nonnegative, sums_to_one)
+        return cls(modes, sorted(parts, key=is_hard), nonnegative, sums_to_one)
 
     def all(self, quality: str) -> bool:
         return all(getattr(part, quality) for part in self.parts)
@@ -84,25 +85,40 @@ class Rules:
 
     @cached_property
     def penalties(self) -> list[Constraint]:
-        return [part for part in self.parts if not _is_hard(part)]
+        return [part for part in self.parts if not is_hard(part)]
 
     def in_units(self, exponent: int) -> "Rules":
         return replace(self, exponent=exponent)
 
     def for_columns(self, columns: slice) -> "Rules":
         parts = [part._for_columns(columns) for part in self.parts]
-        return self if all(map(operator.is_, parts, self.parts)) else replace(self, parts=parts)
+        if self.weights is None and all(map(operator.is_, parts, self.parts)):
+            return self
+        return replace(
+            self, parts=parts, weights=None if self.weights is None else self.weights[columns]
+        )
 
-    def price(self, part: Constraint) -> float:
-        """Return the multiple of a penalty in the units of the fit."""
-        return 2.0 ** min(self.exponent * (part.degree * self.scalable - 2), 900)
+    def beside(self, weights: ndarray) -> "Rules":
+        """Let the penalties see a model's weights."""
+        return self if self.scalable or not self.penalties else replace(self, weights=weights)
+
+    def price(self, part: Constraint) -> Any:
+        """Return the multiple of a penalty in the units of the fit, or each column's."""
+        price = 2.0 ** min(self.exponent * (part.degree * part.scalable - 2), 900)
+        return (
+            price * self.weights**part.degree
+            if self.weights is not None and part.scalable
+            else price
+        )
 
     def penalty(self, factor: ndarray) -> float:
-        return sum(self.price(p) * float(np.sum(p.penalty(factor))) for p in self.penalties)
+        return sum(float(np.sum(self.price(p) * p.penalty(factor))) for p in self.penalties)
 
     def ridges(self, factor: ndarray) -> ndarray:
         """Return how fast the penalties grow with the logarithm of each column's square."""
-        rates = (self.price(p) * p.degree / 2 * p.penalty(factor) for p in self.penalties)
+        rates = (
+            self.price(p) * p.degree / 2 * p.penalty(factor) for p in self.penalties if p.scalable
+        )
         return sum(rates, np.zeros(factor.shape[1]))
 
     def prox(self, factor: ndarray, step: Any, n_rounds: int = _ROUNDS) -> ndarray:
@@ -128,6 +144,7 @@ class Rules:
     def settle(self, factor: ndarray) -> ndarray:
         """Remove what is left of the disagreement among several hard constraints."""
         parts = [*self._hard().parts, *[Nonnegative()] * self.nonnegative]
+        first_lengths = lengths(factor)
         limit, moved = 1e-14 * np.abs(factor).max(initial=0), 0.0
         for _ in range(_SETTLING_ROUNDS if len(parts) > 1 else 0):
             before, moved = factor, 0.0
@@ -139,7 +156,8 @@ class Rules:
         if moved > 1e6 * limit:
             names = " and ".join(type(part).__name__ for part in parts)
             raise ValueError(f"Mode {self.modes[0]} cannot be made {names} at once. Drop one.")
-        return factor
+        # What is left of a column that they have no room for is mere rounding.
+        return factor * (lengths(factor) > 1e-4 * first_lengths)
 
     def sizes(self, factor: ndarray) -> ndarray:
         """Return what the columns are divided by in the fitted model."""
@@ -158,12 +176,21 @@ class Rules:
     def _one_prox(self, factor: ndarray, step: Any) -> ndarray | None:
         if not self.parts:
             return np.maximum(factor, 0) if self.nonnegative else factor
-        if self.nonnegative:
+        if self.nonnegative and self.weights is None:
             return self.parts[0]._nonnegative_prox(factor, step * self.price(self.parts[0]))
         return self._part_prox(self.parts[0], factor, step)
 
     def _part_prox(self, part: Constraint, factor: ndarray, step: Any) -> ndarray:
-        step = step if _is_hard(part) else step * self.price(part)
+        if np.ndim(price := 1 if is_hard(part) else self.price(part)):
+            plain = replace(self, weights=None)
+            steps = step * self.weights[:, None, None] ** part.degree  # type: ignore[index]
+            return np.hstack(
+                [
+                    plain._part_prox(part, factor[:, [r]], own if np.ndim(step) else own.item())
+                    for r, own in enumerate(steps)
+                ]
+            )
+        step = step * price
         result = part._nonnegative_prox(factor, step) if self.nonnegative else None
         if result is None:  # A user's may work in place.
             result = np.asarray(part.prox(factor.copy(order="K"), step), np.float64)
@@ -208,5 +235,5 @@ def is_nonnegative(constraint: Constraint) -> bool:
     return type(constraint) in (Nonnegative, Simplex)
 
 
-def _is_hard(constraint: Constraint) -> bool:
+def is_hard(constraint: Constraint) -> bool:
     return type(constraint).penalty is Constraint.penalty

@@ -14,11 +14,9 @@ from ...compute._linalg import khatri_rao
 from ...compute._memory import check_memory
 from ...compute._threads import single_threaded_blas
 from ...constraints import Constraint, Nonnegative, SameAs
-from ...distributed import is_empty_shard, unwrap
+from ...distributed import is_empty_shard
 from ...losses import Loss, as_loss, name_of
-from ...tensor._convert import Tensor
 from ...utils._checks import check_option, check_real, is_auto
-from ...utils._labels import definite, same_labels
 from .._contracts import SweepSolver
 from .._given_factors import read_factors, with_columns
 from .._tensor_decomposition import TensorDecomposition
@@ -283,7 +281,10 @@ class CPDecomposition(TensorDecomposition):
             solver = CPSolver(data, rank, loss, alpha, init)
         if not data.rules:
             return solver
-        return ConstrainedSolver(data, solver, list(data.rules), as_loss(self.loss), alpha, given)
+        weights = self.weights_ if self._is_warm() else None
+        return ConstrainedSolver(
+            data, solver, list(data.rules), as_loss(self.loss), alpha, given, weights
+        )
 
     def _search_solver(self, data: Data, given: Any, memory: dict[str, Any]) -> SweepSolver:
         if self._loss_name() != "squared_error" or data.rules or not has_few_gaps(data):
@@ -294,21 +295,13 @@ class CPDecomposition(TensorDecomposition):
             memory["gaps"], self.n_components, self._given_alpha(), given or self.init
         )
 
+    def _finds_its_way(self) -> bool:
+        """Those that leap do."""
+        return self._loss_name() in _OWN_SOLVERS and self.unlisted == "zero"
+
     def _resize_start(self, start: Any, neighbour: Self, generator: np.random.Generator) -> Any:
         kept = most_useful(neighbour.weights_, start, self.n_components)
         return [with_columns(factor[:, kept], self.n_components, generator) for factor in start]
-
-    def _read_new_data(self, X: Any) -> tuple[Tensor, Tensor]:
-        aligned, whole = super()._read_new_data(X)
-        if any(constraint._knows_rows for constraint in self._sample_constraints()):
-            ours, theirs = self.labels_[0], definite(self._read(unwrap(X), fitted=True).labels[0])
-            is_reordered = not (ours is None or theirs is None or same_labels(ours, theirs))
-            if is_reordered or len(aligned) != len(self.factors_[0]):
-                raise ValueError(
-                    "Mode 0 has a design or a fixed factor, which holds only for the "
-                    f"{len(self.factors_[0])} fitted samples. Pass those, in the same order."
-                )
-        return aligned, whole
 
     def _sample_constraints(self) -> list[Constraint]:
         own = self._constraints_by_mode(len(self.factors_), self.mode_names_)[0]

@@ -1,5 +1,6 @@
 """A PARAFAC2 fit under constraints, and the model that folds new slices in under them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy import ndarray
 from ...base import Attributes
 from ...constraints import Constraint
 from ...constraints._base import lengths
+from ...utils._labels import Labels
 from .._contracts import Iterate, State, SweepSolver
 from .._loop import polish
 from ..constrained._descent import BlockDescent, Components
@@ -20,6 +22,7 @@ from ._model import Parafac2Model
 
 _FREE_SWEEPS, _SWEEPS_A_LEAP, _MOST_FOLD_IN_STEPS = 15, 100, 1000
 _FIRST_STRENGTH, _TIGHTENING, _STRONGEST = 1.0, 1.05, 1e4
+_FEW_SLICES = 200  # Up to here, each is tried with both signs.
 _WIDEST_GAP, _COARSENESS = 1e-5, 0.02
 
 
@@ -76,12 +79,41 @@ class ConstrainedParafac2(SweepSolver):
         C, H, *shared = (factor.astype(float) for factor in found["factors_"])
         pairs = zip(found["projections_"], self._heights, strict=True)
         P = np.concatenate([own[:n] for own, n in pairs], dtype=float)
+        signs = _slice_signs(C, descent.rules, C)
+        C, P = C * signs, P * signs.repeat(self._heights, axis=0)
         sizes = lengths(P @ H).clip(1e-100)
         weights = np.ldexp(found["weights_"].astype(float), -self._data.exponent) * sizes
         model = arrange(Components(weights, [C, P @ H / sizes, *shared]), descent.rules)
         H = np.linalg.lstsq(P, model.factors[1])[0]
         state = _first_state(descent.project(model), H)
         return list(map(self._data.partition.comm.follow_first, state))
+
+
+def _slice_signs(C: ndarray, all_rules: list[Rules], like: ndarray) -> ndarray:
+    """A slice's weights and profiles can change sign together, which no small step would do.
+
+    Return the signs that bring the weights nearest to their rules, and else to ``like``.
+    """
+    profiles, rules, *_ = all_rules
+    if not profiles.symmetric or rules.all("by_row"):
+        return np.ones((len(C), 1))
+
+    def cost(signs: ndarray) -> float:
+        signed = C * signs / lengths(C).clip(1e-300)
+        distances = [lengths(rules.project(own) - own) ** 2 for own in (signed, -signed)]
+        return round(float(np.minimum(*distances).sum()), 9)
+
+    agrees = np.sum(C * like, axis=1), np.sum(C * np.roll(C, 1, axis=0), axis=1)
+    as_given, steps = (np.where(own < 0, -1.0, 1.0)[:, None] for own in agrees)
+    tries = [as_given, steps.cumprod(axis=0)]
+    for signs in tries[: 2 * (len(C) <= _FEW_SLICES)]:
+        before, least = np.inf, cost(signs)
+        while least < before:
+            before = least
+            for sign in signs:
+                sign *= -1
+                least, sign[:] = (new, sign) if (new := cost(signs)) < least else (least, -sign)
+    return min(tries, key=cost)
 
 
 def _first_state(model: Components, H: ndarray) -> State:
@@ -113,6 +145,7 @@ class ConstrainedParafac2Model(Parafac2Model):
 
     of_slices: list[Constraint]
     of_profiles: list[Constraint]
+    labels: Sequence[Labels]
     ridges: ndarray
 
     def __post_init__(self) -> None:
@@ -134,12 +167,15 @@ class ConstrainedParafac2Model(Parafac2Model):
         pairs = zip(sweeps.projections(state), heights, strict=True)
         B, C = np.concatenate([P[:n] @ H for P, n in pairs]), C[:, :rank]
         rules = [
-            SliceRules.of(self.of_profiles, heights, rank).in_units(data.exponent),
-            Rules.bind((0,), self.of_slices, C.shape, None).in_units(data.exponent),
+            SliceRules.of(self.of_profiles, heights, rank, self.labels[1]).in_units(data.exponent),
+            Rules.bind((0,), self.of_slices, C.shape, self.labels[0]).in_units(data.exponent),
         ]
         weights = np.ldexp(self.weights.astype(float), -data.exponent)
         descent = BlockDescent(SliceMisfit(data, heights), rules, pinned=self.ridges)
-        factors = [C / np.where(weights > 0, weights, 1), B, *(f.astype(float) for f in shared)]
+        C = C / np.where(weights > 0, weights, 1)
+        like = self.factors[0] if C.shape == self.factors[0].shape else C
+        signs = _slice_signs(C, rules, like)
+        factors = [C * signs, B * signs.repeat(heights, axis=0), *(f.astype(float) for f in shared)]
         state = _first_state(descent.project(Components(weights, factors)), H)
         for _ in range(_MOST_FOLD_IN_STEPS):
             old, state = state[4], (iterate := _sweep(descent, state)).state

@@ -16,6 +16,7 @@ from numpy import ndarray
 from ...compute._factor_products import multiply_segments, segment_grams
 from ...compute._linalg import invert_gram
 from ...constraints import Constraint, Fixed, SameAs, Simplex
+from ...utils._labels import Labels
 from ..constrained._descent import BlockDescent, Components
 from ..constrained._misfit import Misfit, SquaredMisfit
 from ..constrained._quadratic import Quadratic, improve
@@ -33,10 +34,12 @@ class SliceRules(Rules):
     slices: list[tuple[slice, Rules]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, given: list[Constraint], heights: ndarray, rank: int) -> "SliceRules":
+    def of(
+        cls, given: list[Constraint], heights: ndarray, rank: int, labels: Labels
+    ) -> "SliceRules":
         if any(isinstance(c, SameAs | Fixed) or c == Simplex() for c in given):
             raise ValueError("PARAFAC2's mode 1 cannot be Fixed, SameAs or a Simplex of columns.")
-        known = {n: Rules.bind((1,), given, (n, rank), None) for n in set(heights.tolist()) - {0}}
+        known = {n: Rules.bind((1,), given, (n, rank), labels) for n in set(heights.tolist()) - {0}}
         rows = starmap(slice, pairwise(np.append(0, heights.cumsum())))
         slices = [(own, known[n]) for own, n in zip(rows, heights, strict=True) if n]
         return cls((1,), slices[0][1].parts, slices[0][1].nonnegative, slices=slices)
@@ -44,6 +47,9 @@ class SliceRules(Rules):
     def in_units(self, exponent: int) -> "SliceRules":
         slices = [(rows, rules.in_units(exponent)) for rows, rules in self.slices]
         return replace(self, exponent=exponent, slices=slices)
+
+    def beside(self, weights: ndarray) -> "SliceRules":
+        return replace(self, slices=[(rows, rules.beside(weights)) for rows, rules in self.slices])
 
     def penalty(self, factor: ndarray) -> float:
         return sum(rules.penalty(factor[rows]) for rows, rules in self.slices)
@@ -145,7 +151,7 @@ def sweep_coupled(
         metric = coupling.strength * (grams + even[..., None] * np.eye(len(H)))
         copy, H = _couple(misfit, misfit.times(B + debts, metric), metric, B, H, is_fixed)
         product = product + misfit.times(copy - debts, metric)
-        B = _improve_profiles(misfit, rules, B, product, grams + metric)
+        B = _improve_profiles(misfit, rules.beside(model.weights), B, product, grams + metric)
         apart = B - copy
         pull = misfit.times(apart, metric)
         cost, debts = float(np.vdot(pull, apart + 2 * debts)), debts + apart

@@ -227,7 +227,9 @@ class PARAFAC2(Decomposition):
         if not self._is_constrained(len(shape), described["mode_names_"]):
             return []
         by_mode = self._constraints_by_mode(len(shape), described["mode_names_"])
-        profiles = SliceRules.of(by_mode.pop(1), described["_heights"], self.n_components)
+        profiles = SliceRules.of(
+            by_mode.pop(1), described["_heights"], self.n_components, described["_labels"][1]
+        )
         ties = [(m, c.mode) for m, own in by_mode.items() for c in own if isinstance(c, SameAs)]
         if any({0, 1} & set(pair) for pair in ties):
             raise ValueError("In PARAFAC2, SameAs can tie only the shared modes, 2 and up.")
@@ -247,6 +249,8 @@ class PARAFAC2(Decomposition):
             rows, n_unseen = rows.align((None, *self._labels[2:]), self._absent)
         if (shape := rows.shape[1:]) != fitted:
             raise ValueError(f"The slices' rows have shape {shape}, but those in fit had {fitted}.")
+        self._check_tied_indices(0, slices.labels[0], len(slices))
+        self._check_tied_indices(1, slices.labels[1], None)
         warn_of_unseen(n_unseen)
         stacked = leave_out(self._unobserved_in_samples(), rows.tensor)
         return replace(slices, stacked=stacked), slices
@@ -366,5 +370,10 @@ class PARAFAC2(Decomposition):
             return Parafac2Model(*fitted, self._nonnegative_modes(*modes))
         by_mode = self._constraints_by_mode(*modes)
         return ConstrainedParafac2Model(
-            *fitted, self._nonnegative_modes(*modes), by_mode[0], by_mode[1], self._ridges
+            *fitted,
+            self._nonnegative_modes(*modes),
+            by_mode[0],
+            by_mode[1],
+            self._labels,
+            self._ridges,
         )

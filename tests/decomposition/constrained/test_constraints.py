@@ -345,3 +345,51 @@ def test_nonnegative_smoothing_is_a_least_squares_problem(order, alpha):
     expected = nnls(np.vstack(rows), np.append(rows[0] @ column, np.zeros(80 - order)))[0]
     found = Smooth(alpha, order)._nonnegative_prox(column, steps)
     np.testing.assert_allclose(found.ravel(), expected, atol=1e-7)
+
+
+def test_a_penalty_sees_the_weights_beside_a_factor_of_fixed_scale():
+    for constraints in (
+        {1: [Simplex(1), Smooth(0.1)]},
+        {0: Sparse(0.1), 1: Fixed(FACTORS[1][:, 0])},
+    ):
+        model = fit(constraints, alpha=0)
+        a, b, _ = (factor * model.weights_ for factor in model.factors_)
+        objective = np.sum((X - cells(model)) ** 2) + 0.1 * (
+            lasso(a) if 0 in constraints else rough(b)
+        )
+        assert model.history_["objective"][-1] ** 2 * np.sum(X**2) == pytest.approx(objective, 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_column_that_has_no_room_is_zeros(seed):
+    data = np.random.default_rng(seed).random((8, 10, 7))
+    factor = fit({1: [Monotone(), Orthogonal()]}, data, n_components=3, tol=0, max_iter=5).factors_[
+        1
+    ]
+    assert np.diff(factor, axis=0).min() > -1e-9
+    assert np.abs(np.triu(factor.T @ factor, 1)).max() < 1e-9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_clusters_of_counts_beat_their_mean(seed):
+    counts = np.random.default_rng(seed).poisson(3, (8, 10, 7))
+    assert (
+        fit({1: Orthogonal()}, counts, n_components=3, loss="negative_binomial").score(counts) > 0
+    )
+
+
+@pytest.mark.parametrize(("loss", "scale"), [("gamma", 1e-20), ("huber", 1e25), ("huber", 1e-25)])
+def test_other_losses_at_extreme_scales(loss, scale):
+    data = np.abs(X).astype(np.float32)
+    scores = [
+        fit({0: Simplex(1)}, own, loss=loss).score(own) for own in (data, data * np.float32(scale))
+    ]
+    assert scores[1] == pytest.approx(scores[0], abs=0.01)
+
+
+def test_a_warm_start_keeps_its_progress():
+    model = fit({0: Simplex(1), 1: Unimodal()})
+    before = model.relative_error_
+    assert (
+        model.set_params(warm_start=True, tol=0, max_iter=3).fit(X).relative_error_ < 1.01 * before
+    )

@@ -1,12 +1,22 @@
 """PARAFAC2 under constraints, on shifted peaks as a chromatograph gives them."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from matcouply.coupled_matrices import cmf_to_matrices
 from matcouply.decomposition import parafac2_aoadmm
 
 from sklearn_decentral import PARAFAC2
-from sklearn_decentral.constraints import Monotone, Nonnegative, Simplex, Smooth, Sparse, Unimodal
+from sklearn_decentral.constraints import (
+    InSpan,
+    Monotone,
+    Nonnegative,
+    Simplex,
+    Smooth,
+    Sparse,
+    Unimodal,
+)
 
 from ...tensors import assert_same_model, to_sparse
 from .test_constraints import is_unimodal
@@ -100,3 +110,19 @@ def test_the_short_form_and_a_refusal():
     assert np.vstack(short.profiles_).min() == 0
     with pytest.raises(ValueError, match="mode 1 cannot be"):
         PARAFAC2(constraints={1: Simplex()}).fit(SLICES)
+
+
+def test_designs_go_by_label_and_keep_the_slices_signs():
+    factors = [np.random.default_rng(n).normal(size=(n, 3)) for n in (12, 10, 7)]
+    factors[0] = np.abs(factors[0]) * np.sign(factors[0][:, :1])  # Whole slices change sign.
+    labels = {"slice": list("abcdefghijkl"), "row": list("abcdefghij")}
+    X = xr.DataArray(np.einsum("ir,jr,kr->ijk", *factors), labels, [*labels, "column"])
+    tables = (
+        pd.DataFrame(f, index=own)[::-1] for f, own in zip(factors, labels.values(), strict=False)
+    )
+    for mode, table in zip(labels, tables, strict=True):
+        model = PARAFAC2(3, constraints={mode: InSpan(table)}, random_state=0).fit(X)
+        assert model.score(X) == pytest.approx(1 - model.relative_error_**2, abs=1e-4)
+        assert model.relative_error_ < 0.05
+        with pytest.raises(ValueError, match="same order"):
+            model.score(X.isel({mode: slice(None, None, -1)}))

@@ -240,3 +240,17 @@ def test_bad_parameters_and_unlisted_zeros_are_refused():
 def test_losses_on_several_ranks():
     output = launch("mpiexec", 3, "-m", "tests.decomposition.cp.losses_on_every_rank", "mpi")
     assert output.count("passed on rank") == 3
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_huber_stays_bounded_where_zeros_are_sampled(seed):
+    coords = np.random.default_rng(seed).integers(0, 400, (3, 3000))
+    X = SparseTensor(coords, np.ones(3000), (400,) * 3)
+    assert CPDecomposition(loss="huber", random_state=seed).fit(X).relative_error_ < 1.01
+
+
+def test_huber_fits_data_without_noise():
+    for seed in range(10):
+        generator = np.random.default_rng(seed)
+        X = np.einsum("ir,jr,kr->ijk", *(generator.random((n, 3)) for n in (8, 9, 7)))
+        assert CPDecomposition(3, loss="huber", random_state=0).fit(X).relative_error_ < 1e-3

@@ -12,7 +12,7 @@ from ....tensor._convert import Tensor
 from ....utils._labels import Labels
 from ...constrained._descent import BlockDescent, Components
 from ...constrained._misfit import Misfit
-from ...constrained._rules import Rules
+from ...constrained._rules import Rules, is_hard
 from ...data._data import Data
 from .._model import CPModel
 from ._deviance import Deviance, misfit_for
@@ -67,15 +67,19 @@ class ConstrainedModel(CPModel):
         return misfit.value(model.weighted()), misfit.null
 
     def null_deviance(self, data: Data) -> float:
-        misfit = misfit_for(data, self.criterion, has_units=True)
+        misfit = self._misfit(data)
         assert isinstance(misfit, Deviance)
         return misfit.null
 
     def check_room(self, samples: Tensor) -> None:
         self.free.check_room(samples)
 
+    def _misfit(self, data: Data) -> Misfit:
+        has_units = self.ridges.any() or not all(map(is_hard, self.constraints))
+        return misfit_for(data, self.criterion, has_units=bool(has_units))
+
     def _fit_samples(self, data: Data) -> tuple[Misfit, Components]:
-        misfit = misfit_for(data, self.criterion, has_units=True)
+        misfit = self._misfit(data)
         shape, exponent = (data.block.shape[0], len(self.weights)), misfit.data.exponent
         rules = Rules.bind((0,), self.constraints, shape, self.labels).in_units(exponent)
         weights = np.ldexp(self.weights.astype(float), -exponent)

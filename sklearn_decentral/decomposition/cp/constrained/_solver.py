@@ -1,7 +1,7 @@
 """A CP fit under constraints. It starts from a short fit without them, suitably arranged."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
@@ -14,6 +14,7 @@ from ..._contracts import Iterate, State, SweepSolver
 from ..._loop import polish
 from ...constrained._descent import BlockDescent, Components
 from ...constrained._form import arrange, publish
+from ...constrained._quadratic import improve
 from ...constrained._rules import Rules
 from ...data._data import Data
 from .._constrained import is_wild, ridge_in_fit
@@ -21,6 +22,7 @@ from .._degeneracy import Ridge, adjust_ridge
 from .._solver import CPSolver
 from ._deviance import Deviance, misfit_for
 
+_LIFT = 0.3
 _FREE_SWEEPS, _SWEEPS_AFTER_A_LEAP = 10, 20
 
 
@@ -34,6 +36,7 @@ class ConstrainedSolver(SweepSolver):
     loss: Loss
     alpha: float | None  # None leaves it to the fit.
     given: State | None  # The factors of modes 1 and up, if the start is not ours to choose.
+    last_weights: ndarray | None  # In a warm start, those that go with them.
 
     n_fixed = 2
 
@@ -49,6 +52,10 @@ class ConstrainedSolver(SweepSolver):
         found = free.describe(polish(free.sweep, first, 1 if self.given else _FREE_SWEEPS, tol=0))
         parameters = [found["_loss"].settings()[name] for name in self._unknown]
         state = [np.array(Ridge(found["alpha_"]), float), np.array(parameters), *self._adopt(found)]
+        if self.given and self.last_weights is not None and self._misfit.is_quadratic:
+            # The last model may obey the rules as it is, and then freeing it would set it back.
+            kept = [*state[:2], *self._with_samples(self.given, self.last_weights)]
+            state = kept if self.sweep(kept).improves_on(self.sweep(state)) else state
         # Without a ridge from the first sweep on, listed cells would be fitted by huge components.
         return (self.data.is_listed and self.mend(self.sweep(state), False)) or state
 
@@ -115,9 +122,22 @@ class ConstrainedSolver(SweepSolver):
     def _parameters(self, state: State) -> dict[str, float]:
         return dict(zip(self._unknown, state[1].tolist(), strict=True))
 
+    def _with_samples(self, shared: State, weights: ndarray) -> State:
+        """Complete a model by least squares."""
+        weights = np.ldexp(weights.astype(float), -self.data.exponent)
+        first = np.zeros((self.data.partition.shape[0], len(weights)))
+        problem = self._misfit.approximate([first, *shared], 0).scaled(weights)
+        model = Components(weights, [improve(first, problem, Rules((0,), [], False)), *shared])
+        model = BlockDescent(self._misfit, self.rules).project(model)
+        return [model.weights, *model.factors]
+
     def _adopt(self, found: Attributes) -> State:
         weights = np.ldexp(found["weights_"].astype(float), -self.data.exponent)
         model = Components(weights, [factor.astype(float) for factor in found["factors_"]])
+        if (
+            self.loss.nonnegative
+        ):  # Once constrained, a model of 0 where the data is not would stay.
+            model = replace(model, factors=[f + _LIFT * f.mean(axis=0) for f in model.factors])
         model = BlockDescent(self._misfit, self.rules).project(arrange(model, self.rules))
         return list(map(self.data.partition.comm.follow_first, [model.weights, *model.factors]))
 

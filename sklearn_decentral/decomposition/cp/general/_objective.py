@@ -11,11 +11,12 @@ from ....compute._threads import run_all, worthwhile_threads
 from ....losses import Loss, name_of
 from ....tensor.blocks._sparse import SparseBlock
 from ..._kruskal import squared_distance, unfold
-from ..._least_squares import pair_products
+from ..._least_squares import pack, pair_products
 from ...data._data import Data
 from ._cells import ZeroSampler, all_cells, needs_sample
 
 _CELLS_AT_ONCE = 1 << 14  # The loss's temporaries then stay in the cache.
+_UNSEEN = 0.3
 _LARGEST_LINK = 40.0  # Stands for an infinite one, such as the log-odds of a certainty.
 
 
@@ -95,7 +96,13 @@ class Objective:
     def curvature(self, point: Point, mode: int) -> ndarray:
         """Return a Gram matrix for each row held, packed as ``solve_rows`` takes them."""
         pairs = [f if m == mode else pair_products(f) for m, f in enumerate(point.factors)]
-        return self.mttkrp(point.curvatures, pairs, mode)
+        grams = self.mttkrp(point.curvatures, pairs, mode)
+        if self.is_sampled and not self.loss.nonnegative:
+            # A row's sample may miss the cells that a step would change most, so count them in.
+            others = (self.data.gram(f, m) for m, f in enumerate(point.factors) if m != mode)
+            typical = self._sum(point.curvatures) / math.prod(self.data.partition.shape)
+            grams += _UNSEEN * typical * pack(math.prod(others))
+        return grams
 
     def mttkrp(self, values: ndarray, factors: list[ndarray], mode: int) -> ndarray:
         product = self.cells.with_values(values).mttkrp(factors, mode)

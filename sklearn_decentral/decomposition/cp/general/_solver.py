@@ -15,6 +15,7 @@ from ..._loop import polish
 from ...data._data import Data
 from .._als import AlternatingLeastSquares
 from .._poisson import by_events
+from .._solver import CPSolver
 from .._start import given_start, random_start
 from ._newton import BlockNewton
 from ._objective import Objective
@@ -22,6 +23,7 @@ from ._start import least_squares_start, standardize
 
 _FIRST_STEPS, _WARM_STEPS = 2, 20  # For mode 0, from a rough start and from a given one.
 _MOST_ESTIMATES, _SWEEPS_AN_ESTIMATE, _SETTLED = 8, 3, 0.1
+_SWEEPS_A_LEAP, _NOISY = 20, 0.2
 _SAMPLED_COARSENESS = 20  # Smaller gains are lost in the noise of the sample.
 
 
@@ -75,6 +77,20 @@ class GeneralSolver(SweepSolver):
         error = self._objective.data.partition.comm.follow_first(error)
         coarseness = _SAMPLED_COARSENESS if self._objective.is_sampled else 1
         return Iterate([state[0], *factors], None, error, coarseness)
+
+    def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
+        """Least squares cross a swamp far sooner. Where they are misled, the leap is not taken."""
+        objective, (parameters, *held) = self._objective, iterate.state
+        if objective.is_sampled or type(objective.loss).mean is not Loss.mean:
+            return None
+        plain = CPSolver(objective.data, self._rank, "squared_error", 0.0, "random")
+        start = plain.resume(objective.data.partition.gather(held)[1:])
+        loose = polish(plain.sweep, start, _SWEEPS_A_LEAP)
+        if loose.error > _NOISY:  # There is too much noise for a swamp.
+            return None
+        loose = plain.sweep(state) if (state := plain.leap(loose, generator)) else loose
+        state = [parameters, *plain.read(loose)[1]]
+        return polish(self.sweep, state, _SWEEPS_AN_ESTIMATE, iterate.error).state
 
     def describe(self, iterate: Iterate) -> Attributes:
         objective, held = self._objective, iterate.state[1:]
