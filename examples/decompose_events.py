@@ -33,7 +33,7 @@ model = CPDecomposition(arguments.components, backend=arguments.backend, random_
 if get_backend(arguments.backend).rank == 0:
     print(f"{X}: relative error {model.relative_error_:.6f}")
     top = {mode: model.top_labels(mode, arguments.top) for mode in arguments.modes}
-    for component, weight in enumerate(model.weights_):
-        print(f"Component {component}, weight {weight:.4f}")
+    for component, share in enumerate(model.component_shares()):
+        print(f"Component {component}, {share:.1%} of the fit")
         for mode, labels in top.items():
             print(f"  {mode}: {', '.join(labels[component])}")

@@ -105,3 +105,26 @@ def test_the_fluorescence_tutorial_fills_gaps(tmp_path, monkeypatch):
     require("matplotlib")
     monkeypatch.chdir(tmp_path)
     assert float(run_example("fluorescence.py").split()[-1]) < 0.035
+
+
+def test_the_amino_acids_tutorial_finds_the_peaks(tmp_path, monkeypatch):
+    require("matplotlib")
+    monkeypatch.chdir(tmp_path)
+    emission = np.exp(-(((np.arange(250, 451, 2)[:, None] - [358, 304, 286]) / 20) ** 2))
+    excitation = np.exp(-(((np.arange(240, 301, 2)[:, None] - [276, 270, 256]) / 10) ** 2))
+    amounts = np.random.default_rng(0).random((5, 3))
+    np.savez("spectra.npz", np.einsum("ir,jr,kr->ijk", amounts, emission, excitation))
+    peaks = re.search("nm: (.*)", run_example("amino_acids.py", "spectra.npz"))[1]
+    assert sorted(map(float, peaks.split())) == [286, 304, 358]
+
+
+def test_the_recommender_tutorial_beats_the_mean(tmp_path):
+    generator = np.random.default_rng(0)
+    tastes = generator.normal(size=(150, 2)) @ generator.normal(size=(2, 50))
+    users, films = np.nonzero(generator.random(tastes.shape) < 0.4)
+    stars = (3 + tastes[users, films]).round().clip(1, 5)
+    pd.DataFrame({"user": users, "film": films, "stars": stars}).to_csv(tmp_path / "r.csv")
+    output = run_example("recommend.py", tmp_path / "r.csv", "user", "film", "stars")
+    ours, of_mean = map(float, re.search(r"RMSE: (\S+); of the mean: (\S+)", output).groups())
+    assert ours < 0.6 * of_mean
+    assert output.count("a newcomer") == 3

@@ -16,7 +16,7 @@ LAYERS = [
     ["tensor", "topology", "losses"],
     ["constraints"],
     ["decomposition", "embedding", "sgd"],
-    ["metrics"],
+    ["metrics", "preprocessing"],
     ["model_selection"],
     ["plot"],
     ["__init__"],
@@ -46,7 +46,10 @@ def test_a_folder_imports_only_from_those_below_it():
 def test_no_tool_knows_a_particular_decomposition():
     models = {"CPDecomposition", "TuckerDecomposition", "PARAFAC2", "DEDICOM"}
     for parts, module, names in imports():
-        if parts[1] in ("metrics", "model_selection", "plot") and "decomposition" in module:
+        if (
+            parts[1] in ("metrics", "model_selection", "plot", "preprocessing")
+            and "decomposition" in module
+        ):
             assert module == f"{PACKAGE.name}.decomposition"
             assert not models.intersection(names)
 

@@ -4,7 +4,7 @@ import pytest
 from sklearn_decentral import DEDICOM, PARAFAC2, CPDecomposition, SparseTensor, TuckerDecomposition
 from sklearn_decentral.decomposition.data import _hold_out
 from sklearn_decentral.losses import SquaredError
-from sklearn_decentral.model_selection import select_n_components
+from sklearn_decentral.model_selection import select_n_components, split_half
 
 from .decomposition.dedicom import test_dedicom
 from .tensors import all_entries, hide, planted, planted_nonnegative, random_dense, to_sparse
@@ -64,3 +64,48 @@ def test_the_error_on_hidden_zeros_needs_no_list_of_them(kind, monkeypatch):
 def test_bad_settings(settings):
     with pytest.raises(ValueError, match=next(iter(settings))[:8]):
         select_n_components(CPDecomposition(), NOISY, **{"candidates": [1]} | settings)
+
+
+def test_weak_poisson_components_are_found_by_their_deviance():
+    generator = np.random.default_rng(1)
+    shapes = [generator.dirichlet(np.full(n, a), 4).T for n, a in ((30, 1), (100, 0.1), (100, 0.1))]
+    counts = generator.poisson(np.einsum("r,ir,jr,kr->ijk", [20000.0, 4000, 1000, 400], *shapes))
+    result = select_n_components(
+        CPDecomposition(loss="poisson"), to_sparse(counts), range(2, 6), random_state=0
+    )
+    assert result.best_n_components == 4
+    assert "consistency" not in repr(result)
+    np.testing.assert_allclose(
+        result.best_estimator.component_shares(), np.array([200, 40, 10, 4]) / 254, atol=0.01
+    )
+
+
+@pytest.mark.parametrize("kind", [CPDecomposition, TuckerDecomposition])
+def test_components_a_hundred_times_weaker_are_found(kind):
+    generator = np.random.default_rng(0)
+    factors = [generator.normal(size=(n, 5)) for n in (20, 25, 15)]
+    X = np.einsum("r,ir,jr,kr->ijk", np.geomspace(1, 0.01, 5), *factors)
+    X += generator.normal(0, 0.005 * X.std(), X.shape)
+    assert select_n_components(kind(random_state=0), X, range(1, 9)).best_n_components == 5
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("kind", "X"),
+    [
+        (CPDecomposition, NOISY),
+        (CPDecomposition, COUNTS),
+        (TuckerDecomposition, NOISY),
+        (
+            PARAFAC2,
+            list(planted_nonnegative((20, 15, 30), 3)[0] + 0.05 * random_dense((20, 15, 30))),
+        ),
+    ],
+)
+def test_halves_agree_at_the_planted_rank_and_not_at_twice_it(kind, X):
+    right, twice = (
+        split_half(kind(n, max_iter=100), X, n_splits=3, random_state=0) for n in (3, 6)
+    )
+    assert right.shape == (3,)
+    assert np.median(right) > 0.9
+    assert twice.max() < 0.8

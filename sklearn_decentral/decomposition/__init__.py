@@ -1,8 +1,8 @@
 """Tensor decompositions, and what a new one is built from."""
 
-from ._base import Decomposition
+from ._base import Decomposition, check_not_empty
 from ._contracts import Iterate, Model, SweepSolver
-from ._named_factors import NamedFactors
+from ._named_factors import NamedFactors, find_mode
 from ._tensor_decomposition import TensorDecomposition
 from .analysis._trials import Search, Trial
 from .block_term._estimator import BlockTermDecomposition
@@ -35,4 +35,6 @@ __all__ = [
     "TensorDecomposition",
     "Trial",
     "TuckerDecomposition",
+    "check_not_empty",
+    "find_mode",
 ]

@@ -6,6 +6,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+_LONGEST_LABEL = 24
+
 
 def get_axes(ax: Any) -> Any:
     """Return ``ax``, or for None the axes of a new figure."""
@@ -60,3 +62,9 @@ def fitted_attribute(estimator: Any, name: str) -> Any:
     if not hasattr(estimator, name):
         raise TypeError(f"{type(estimator).__name__} has no {name}. Pass an estimator that has.")
     return getattr(estimator, name)
+
+
+def shortened(label: object) -> str:
+    """Keep both ends, since addresses differ at the start and paths at the end."""
+    text, half = " ".join(str(label).split()), _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"

@@ -1,54 +1,67 @@
 """A decomposition's components, mode by mode."""
 
-import re
 from collections.abc import Hashable, Iterable, Mapping
-from contextlib import suppress
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 
-from ..decomposition import Decomposition
+from ..decomposition import Decomposition, find_mode
 from ..utils._checks import check_integer
-from ..utils._labels import as_labels
+from ..utils._labels import definite
 from ._common import as_text, final_estimator, get_grid
+from ._panels import draw_bars, draw_curves, read_mode
 
-_LONGEST_LABEL = 24
-_MOST_MARKERS = 30
-_NUMBER = re.compile(r"\d{1,4}")
-_DATE = re.compile(r"(1[5-9]|2[01])\d\d-\d\d(-\d\d)?")
+_MOST_SLICES = 50
 
 
 class ComponentsDisplay:
     """A grid with one row for each component and one column for each mode.
 
-    A mode with dates, measurements or no labels is a curve. A mode with names, or with integers
-    that do not count up evenly, shows the labels with the largest absolute loadings as bars.
+    Dates and measurements are a curve, and so are integers or positions that count up evenly, if
+    neighbours have like loadings. Names and identifiers show the largest absolute loadings as bars;
+    ordered categories keep their order.
 
     Parameters
     ----------
     modes : dict of name to (labels, factor)
-        The labels may be None.
+        The labels may be None. A list of factors is drawn as one curve for each.
     components : list of int, default=None
         The columns to show; by default the first 10.
     n_labels : int, default=8
         The most bars in one panel.
+    overlay : bool, default=False
+        Draw all components in one row, each in its colour.
+    curves : dict of name to bool, default=None
+        For some modes, whether they are a curve after all.
+    shares : dict of name to array, default=None
+        For some modes, each component's share of the fit.
+    title : str, default=None
 
     Attributes
     ----------
-    axes_ : ndarray of matplotlib Axes, of shape (n_components, n_modes)
+    axes_ : ndarray of matplotlib Axes, of shape (n_components or 1, n_modes)
     figure_ : matplotlib Figure
     """
 
     def __init__(
         self,
-        modes: Mapping[Hashable, tuple[Any, np.ndarray]],
+        modes: Mapping[Hashable, tuple[Any, Any]],
         *,
         components: Iterable[int] | None = None,
         n_labels: int = 8,
+        overlay: bool = False,
+        curves: Mapping[Hashable, bool] | None = None,
+        shares: Mapping[Hashable, Any] | None = None,
+        title: str | None = None,
     ) -> None:
         self.modes = modes
         self.components = None if components is None else list(components)
         self.n_labels = n_labels
+        self.overlay = overlay
+        self.curves = curves or {}
+        self.shares = shares or {}
+        self.title = title
 
     @classmethod
     def from_estimator(
@@ -58,89 +71,110 @@ class ComponentsDisplay:
         modes: Iterable[int | str] | None = None,
         components: Iterable[int] | None = None,
         n_labels: int = 8,
+        overlay: bool = False,
+        curves: Mapping[int | str, bool] | None = None,
         axes: Any = None,
     ) -> Self:
-        """Plot a fitted decomposition. ``modes`` picks some by position or name."""
+        """Plot a fitted decomposition. ``modes`` and ``curves`` take positions or names."""
         model = final_estimator(estimator, Decomposition)
         if not isinstance(model, Decomposition):
             raise TypeError(f"{type(model).__name__} has no components. Pass a decomposition.")
-        named, shown = model.named_factors(), {}
+        named = model.named_factors()
+        factors: dict[int, Any] = named.factors | ({1: named.profiles} if named.profiles else {})
+        titles = [
+            f"Mode {m}" if named.name(m) == m else named.name(m) for m in range(len(named.labels))
+        ]
+
+        def find(mode: int | str) -> int:
+            position = find_mode(mode, len(titles), named.names)
+            return position if position in factors else named.find(mode)
+
         wanted = [modes] if isinstance(modes, str | int | np.integer) else modes
-        for mode in map(named.find, named.factors if wanted is None else wanted):
-            title = f"Mode {mode}" if named.name(mode) == mode else named.name(mode)
-            shown[title] = model.labels_[mode], named.factors[mode]
-        return cls(shown, components=components, n_labels=n_labels).plot(axes)
+        chosen = sorted(factors) if wanted is None else list(map(find, wanted))
+        explained = f"{1 - model.relative_error_**2:.2%} of the sum of squares"
+        return cls(
+            {titles[m]: (definite(named.labels[m]), factors[m]) for m in chosen},
+            components=components,
+            n_labels=n_labels,
+            overlay=overlay,
+            curves={titles[find(mode)]: is_curve for mode, is_curve in (curves or {}).items()},
+            shares={titles[m]: named.shares.get(m, named.shares.get(0)) for m in chosen},
+            title=f"{type(model).__name__} explains {explained}",
+        ).plot(axes)
 
     def plot(self, axes: Any = None) -> Self:
         """Draw on a grid of ``axes``, or on a new figure."""
         check_integer("n_labels", self.n_labels)
-        rank = max((factor.shape[1] for _, factor in self.modes.values()), default=0)
+        rank = max((np.shape(factor[0])[-1] for _, factor in self.modes.values()), default=0)
         components = list(range(min(rank, 10))) if self.components is None else self.components
         if not components or not set(components) <= set(range(rank)):
             raise ValueError(f"components must be some of 0 to {rank - 1}, got {components}.")
-        size = 3.6, 0.5 + 0.16 * max(self.n_labels, 7)
-        axes = get_grid(axes, (len(components), len(self.modes)), size)
-        for column, (name, (labels, factor)) in zip(axes.T, self.modes.items(), strict=True):
-            labels = np.arange(len(factor)) if labels is None else _read_scale(as_labels(labels))
-            column[0].set_title(as_text(name))
-            for ax, component in zip(column, components, strict=True):
-                ax.tick_params(labelsize="small")
-                ax.spines[["top", "right"]].set_visible(False)
-                if component >= factor.shape[1]:  # Tucker's modes differ in rank.
-                    ax.set_axis_off()
-                elif _is_a_scale(labels):
-                    _draw_curve(ax, labels, factor[:, component])
-                else:
-                    _draw_bars(ax, labels, factor[:, component], self.n_labels)
-        for ax, component in zip(axes[:, 0], components, strict=True):
-            ax.set_ylabel(f"Component {component}")
+        rows = [components] if self.overlay else [[component] for component in components]
+        size = 3.6, (0.6 + 0.16 * max(self.n_labels, 7)) * (1 + self.overlay)
+        is_own_figure, axes = axes is None, get_grid(axes, (len(rows), len(self.modes)), size)
+        for column, name in zip(axes.T, self.modes, strict=True):
+            self._draw_mode(column, name, rows)
         self.axes_, self.figure_ = axes, axes[0, 0].figure
-        self.figure_.align_ylabels(axes[:, 0])
+        self._name_components(components)
+        if is_own_figure and self.title:
+            self.figure_.suptitle(as_text(self.title), fontsize="medium")
         return self
 
+    def _draw_mode(self, axes: Any, name: Hashable, rows: list[list[int]]) -> None:
+        labels, factor = self.modes[name]
+        is_one, rank = not isinstance(factor, list), np.shape(factor[0])[-1]
+        slices = [factor] if is_one else factor[:: -(-len(factor) // _MOST_SLICES)]
+        wanted = self.curves.get(name) if is_one else True
+        labels, is_curve = read_mode(name, labels, max(slices, key=len), wanted)
+        axes[0].set_title(as_text(name))
+        for ax, components in zip(axes, rows, strict=True):
+            ax.tick_params(labelsize="small")
+            ax.spines[["top", "right"]].set_visible(False)
+            components = [own for own in components if own < rank]  # Tucker's modes differ in rank.
+            colours = [f"C{own * self.overlay}" for own in components]
+            if not components:
+                ax.set_axis_off()
+            elif not is_curve:
+                draw_bars(
+                    ax,
+                    labels,
+                    factor[:, components],
+                    self.n_labels,
+                    colours if self.overlay else None,
+                )
+            else:
+                style = {} if is_one else {"linewidth": 0.8, "alpha": 0.5, "marker": ""}
+                for (component, colour), own in product(
+                    zip(components, colours, strict=True), slices
+                ):
+                    draw_curves(ax, labels[: len(own)], own[:, component], color=colour, **style)
 
-def _read_scale(labels: np.ndarray) -> np.ndarray:
-    """Turn periods, durations, and the dates and numbers that a CSV file leaves as text."""
-    if labels.dtype.kind == "m":
-        return labels / np.timedelta64(1, "s")
-    if hasattr(labels[0], "to_timestamp"):
-        return as_labels(period.to_timestamp() for period in labels)
-    for pattern, dtype in (_DATE, "datetime64[D]"), (_NUMBER, "int64"):
-        if all(isinstance(label, str) and pattern.fullmatch(label) for label in labels):
-            with suppress(ValueError):
-                return labels.astype(dtype) if _is_a_scale(labels.astype(dtype)) else labels
-    return labels
+    def _name_components(self, components: list[int]) -> None:
+        """A share that all modes have in common is given once, and else in each panel."""
+        from matplotlib.patches import Patch
 
-
-def _is_a_scale(labels: np.ndarray) -> bool:
-    if labels.dtype.kind in "iu":  # Years and hours count up evenly, with few gaps at most.
-        steps = np.diff(np.sort(labels).astype(np.uint64))
-        return len(steps) > 0 and bool(np.mean(steps == steps.min()) >= 0.7)
-    return labels.dtype.kind in "fM"
-
-
-def _draw_curve(ax: Any, labels: np.ndarray, loadings: np.ndarray) -> None:
-    from matplotlib.dates import ConciseDateFormatter
-
-    order = np.argsort(labels, kind="stable")
-    ax.axhline(0, color="0.8", linewidth=0.8)
-    ax.plot(labels[order], loadings[order], marker="." if len(labels) <= _MOST_MARKERS else "")
-    if labels.dtype.kind == "M":
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
-    else:
-        ax.locator_params(axis="x", nbins=5, integer=labels.dtype.kind != "f")
-
-
-def _draw_bars(ax: Any, labels: np.ndarray, loadings: np.ndarray, n_labels: int) -> None:
-    top = np.argsort(-np.abs(loadings), kind="stable")[:n_labels]
-    top = top[~np.isnan(loadings[top])]
-    ax.barh(range(len(top)), loadings[top], color=np.where(loadings[top] < 0, "C1", "C0"))
-    ax.set_yticks(range(len(top)), [as_text(_shortened(label)) for label in labels[top]])
-    ax.set_ylim(len(top) - 0.4, -0.6)
-    ax.tick_params(axis="y", length=0)
-
-
-def _shortened(label: object) -> str:
-    """Keep both ends, since addresses differ at the start and paths at the end."""
-    text, half = " ".join(str(label).split()), _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
+        shares = [self.shares.get(name) for name in self.modes]
+        are_common = all(own is not None and np.array_equal(own, shares[0]) for own in shares)
+        names = [f"Component {own}" for own in components]
+        if are_common:
+            names = [
+                f"{name}\n{shares[0][own]:.1%} of the fit"
+                for name, own in zip(names, components, strict=True)
+            ]  # type: ignore[index]
+        if self.overlay:
+            patches = [Patch(color=f"C{own}") for own in components]
+            self.axes_[0, -1].legend(
+                patches,
+                names,
+                fontsize="small",
+                frameon=False,
+                loc="upper left",
+                bbox_to_anchor=(1, 1),
+            )
+            return
+        for row, name, component in zip(self.axes_, names, components, strict=True):
+            row[0].set_ylabel(name)
+            for ax, own in zip(row, shares, strict=True):
+                if not are_common and own is not None and component < len(own):
+                    ax.set_title(f"{own[component]:.1%}", loc="right", fontsize="small")
+        self.figure_.align_ylabels(self.axes_[:, 0])

@@ -46,11 +46,7 @@ class RankDisplay:
         columns = {name: values for name, values in columns.items() if not np.isnan(values).all()}
         (axes,) = get_grid(axes, (1, len(columns)), (3.6, 3))
         are_numbers = all(map(np.isscalar, ranks))
-        places = (
-            ranks
-            if are_numbers
-            else [" x ".join(str(n or "all") for n in np.atleast_1d(r)) for r in ranks]
-        )
+        places = ranks if are_numbers else list(map(_spelt, ranks))
         for ax, (name, values) in zip(axes, columns.items(), strict=True):
             # Consistency can fall to minus millions; all that matters is that it is below 0.
             ax.plot(places, np.maximum(values, 0), marker="o")
@@ -72,3 +68,10 @@ class RankDisplay:
             axes[0].legend()
         self.axes_, self.figure_ = axes, axes[0].figure
         return self
+
+
+def _spelt(rank: Any) -> str:
+    """Write a core's ranks, or those of several terms."""
+    if not np.iterable(rank):
+        return str(rank or "all")
+    return (" + " if np.iterable(rank[0]) else " x ").join(map(_spelt, rank))

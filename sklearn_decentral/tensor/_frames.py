@@ -6,7 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from ..utils._labels import as_labels, factorize, find, has_repeats
+from ..utils._labels import as_labels, factorize, find, has_repeats, with_order
 
 
 def read_frame(
@@ -60,6 +60,9 @@ def _encode(column: nw.Series, given: Any) -> tuple[np.ndarray, np.ndarray]:
             f"The labels in column {column.name!r} cannot be sorted ({error}). "
             "Convert the column to one type, such as str."
         ) from error
+    if given is None and nw.is_ordered_categorical(column):
+        order = as_labels(column.cat.get_categories().to_numpy())
+        given = with_order(order[find(order, among=present) >= 0], order)
     if given is None:
         return present, codes
     labels = as_labels(given)

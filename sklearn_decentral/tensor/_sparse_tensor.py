@@ -101,7 +101,7 @@ class SparseTensor:
             The column of numbers. By default rows are counted.
         labels : dict or sequence, default=None
             The labels of some modes, by name or by position, in the order wanted. Other modes
-            get their column's distinct values, sorted.
+            get their column's distinct values, sorted; ordered categories keep their order.
         aggregate : {"sum", "mean"}, default="sum"
             How rows with the same labels are combined.
 

@@ -20,6 +20,8 @@ def as_labels(values: Any) -> np.ndarray:
         raise ValueError("Some labels or indices are masked. Leave their entries out.")
     if getattr(values, "nlevels", 1) > 1:  # A MultiIndex, whose level names ``as_index`` restores.
         return np.fromiter(values, np.dtype(object, metadata={"levels": list(values.names)}))
+    if getattr(getattr(values, "dtype", None), "ordered", False):  # pandas' categories.
+        return with_order(as_labels(np.asarray(values)), values.dtype.categories)
     labels = np.array(values) if hasattr(values, "__array__") else np.fromiter(values, object)
     if labels.ndim != 1:
         raise ValueError(f"Labels must be one-dimensional, got shape {labels.shape}.")
@@ -40,6 +42,18 @@ def as_labels(values: Any) -> np.ndarray:
         )
         return typed if exact else labels
     return labels
+
+
+def with_order(labels: np.ndarray, categories: Any) -> np.ndarray:
+    """Note on text labels the order in which they are to be shown."""
+    noted = np.dtype(object, metadata={"order": list(categories)})
+    return np.fromiter(labels, noted) if labels.dtype == object else labels
+
+
+def stated_order(labels: np.ndarray) -> np.ndarray | None:
+    """Return the positions of ordered categories, from the first to the last; or None."""
+    order = labels.dtype.metadata and labels.dtype.metadata.get("order")
+    return np.argsort(find(labels, np.fromiter(order, object)), kind="stable") if order else None
 
 
 def _in_utc(moment: datetime.datetime) -> np.datetime64:

@@ -167,3 +167,11 @@ def test_amino_acids_with_most_cells_hidden(data_folder):
     hidden = np.isnan(X := hide(truth, 0.7))
     model = CPDecomposition(3, random_state=0).fit(X)
     assert distance(model.predict_entries(np.nonzero(hidden)), truth[hidden]) < 0.03
+
+
+def test_tucker_finds_weak_components_beside_gaps():
+    generator = np.random.default_rng(2)
+    factors = [generator.normal(size=(n, 5)) for n in (20, 25, 15)]
+    X = np.einsum("r,ir,jr,kr->ijk", np.geomspace(1, 0.01, 5), *factors)
+    model = TuckerDecomposition(5, random_state=0).fit(hide(X, 0.1))
+    assert distance(all_entries(model, X.shape), X) < 1e-3

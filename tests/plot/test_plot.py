@@ -1,7 +1,9 @@
 import io
+import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_iris
@@ -10,16 +12,24 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from sklearn_decentral import CPDecomposition, DPSGDClassifier, SparseTensor, TuckerDecomposition
+from sklearn_decentral import (
+    PARAFAC2,
+    CPDecomposition,
+    DPSGDClassifier,
+    SparseTensor,
+    TuckerDecomposition,
+)
 from sklearn_decentral.model_selection import select_n_components
 from sklearn_decentral.plot import (
     ComponentsDisplay,
     ConvergenceDisplay,
+    OutlierDisplay,
     RankDisplay,
     TopologyDisplay,
 )
 
 from ..launch import require
+from ..tensors import planted, to_sparse
 
 X, y = load_iris(return_X_y=True)
 
@@ -148,10 +158,69 @@ def test_components_with_many_awkward_labels():
 
 @pytest.mark.parametrize(
     ("estimator", "candidates", "n_panels"),
-    [(CPDecomposition(), [1, 2], 3), (TuckerDecomposition(), [1, (2, None)], 1)],
+    [
+        (CPDecomposition(), [1, 2], 2),
+        (CPDecomposition(sample_shape=(2, 2)), [1, 2], 3),
+        (TuckerDecomposition(), [1, (2, None)], 1),
+    ],
 )
 def test_the_rank_table(estimator, candidates, n_panels):
     selection = select_n_components(estimator.set_params(tol=1e-3), X, candidates, random_state=0)
     axes = RankDisplay.from_selection(selection).axes_
     assert len(axes) == n_panels
     assert_array_equal(axes[0].lines[0].get_ydata(), selection.table["held_out_error"])
+
+
+@pytest.mark.parametrize(
+    ("name", "is_smooth", "is_curve"),
+    [("user", False, False), ("hour", True, True), ("user_id", True, False)],
+)
+def test_integer_identifiers_are_not_a_curve(name, is_smooth, is_curve):
+    loadings = np.random.default_rng(0).random((60, 2))
+    modes = {name: (np.arange(1, 61), loadings.cumsum(axis=0) if is_smooth else loadings)}
+    assert bool(ComponentsDisplay(modes).plot().axes_[0, 0].patches) != is_curve
+    assert (
+        bool(ComponentsDisplay(modes, curves={name: not is_curve}).plot().axes_[0, 0].patches)
+        == is_curve
+    )
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_ordered_categories_keep_their_order(library):
+    days = ["Mon", "Tue", "Wed", "Thu", "Fri"]
+    table = {"shop": list("aabbbab"), "day": ["Fri", "Mon", "Tue", "Fri", "Thu", "Fri", "Thu"]}
+    if library == "pandas":
+        frame = pd.DataFrame(table).astype({"day": pd.CategoricalDtype(days, ordered=True)})
+    else:
+        frame = pl.DataFrame(table, schema_overrides={"day": pl.Enum(days)})
+    model = CPDecomposition(1, random_state=0).fit(SparseTensor.from_dataframe(frame, list(table)))
+    ax = ComponentsDisplay.from_estimator(pickle.loads(pickle.dumps(model))).axes_[0, 1]
+    shown = [text.get_text() for text in ax.get_yticklabels()]
+    assert shown == model.labels_[1].tolist() == ["Mon", "Tue", "Thu", "Fri"]
+
+
+def test_overlaid_profiles_with_their_shares(pyplot):
+    slices = [own[: 5 + k] for k, own in enumerate(planted((4, 8, 6), 2))]
+    model = PARAFAC2(tol=0, max_iter=5, random_state=0).fit(slices)
+    display = ComponentsDisplay.from_estimator(model, overlay=True)
+    assert display.axes_.shape == (1, 3)
+    assert_array_equal(display.axes_[0, 1].lines[-1].get_ydata(), model.profiles_[-1][:, 1])
+    picture = rendered(display, pyplot)
+    assert f"{model.component_shares()[1]:.1%} of the fit" in picture
+    assert f"explains {1 - model.relative_error_**2:.2%}" in picture
+
+
+@pytest.mark.parametrize("fault", ["noise", "a component of its own"])
+def test_the_outlier_plot_names_a_spoilt_sample(pyplot, fault):
+    cells, generator = planted((30, 12, 10), 2, noise=0.1), np.random.default_rng(0)
+    cells[17] += (
+        generator.normal(0, 0.5, (12, 10))
+        if fault == "noise"
+        else 9 * np.outer(generator.random(12), generator.random(10))
+    )
+    data = to_sparse(cells, labels=[[f"${n}$" for n in range(30)], None, None])
+    model = CPDecomposition(2 if fault == "noise" else 3, random_state=0).fit(data)
+    display = OutlierDisplay.from_estimator(model, data)
+    assert display.outliers_[0] == "$17$"
+    assert len(display.outliers_) <= 3
+    assert "$17$</text>" in rendered(display, pyplot)

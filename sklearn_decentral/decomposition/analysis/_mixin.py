@@ -157,7 +157,7 @@ class ReadsComponents:
             sums[np.isnan(X).all(axis=tuple(m for m in range(X.ndim) if m != mode))] = np.nan
         elif only_listed:
             sums[np.bincount(X.coords[mode], minlength=len(sums)) == 0] = np.nan
-        return sums, self.labels_[mode] if mode else samples.labels
+        return sums, definite(self._labels[mode]) if mode else samples.labels
 
     def recommend(self, X: Any, given: Any = None, *, n: int = 10, library: str = "pandas") -> Any:
         """List the labels of one mode at which the model is largest, without those already seen.
@@ -185,7 +185,10 @@ class ReadsComponents:
         check_option("library", library, ("pandas", "polars"))
         samples, order = None if X is None else self._read_whole(X), len(self.factors_)
         catalogue = Catalogue(
-            self._as_model(), self.labels_, self._unobserved, self._count_threads()
+            self._as_model(),
+            [*map(definite, self._labels)],
+            self._unobserved,
+            self._count_threads(),
         )
         if given is None:
             own, cells = (

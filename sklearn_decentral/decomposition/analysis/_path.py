@@ -12,7 +12,7 @@ from .._base import Decomposition, as_start
 from .._contracts import Model
 from .._imputation import Imputation
 
-_ROUGH_SWEEPS, _ROUGH_TOL = 6, 1e-2
+_ROUGH_TOL = 1e-2
 
 
 class RankPath:
@@ -28,13 +28,17 @@ class RankPath:
         self._unobserved = template._find_unobserved(self.data, self._training.attributes)
         self._memory: dict[str, Any] = {}
 
-    def fit(self, rank: Any, seed: int, neighbour: Decomposition | None, *, is_rough: bool) -> Any:
-        """Return a fitted estimator, which starts from a neighbour of any rank if it can."""
+    def fit(
+        self, rank: Any, seed: int, neighbour: Decomposition | None, n_sweeps: int | None = None
+    ) -> Any:
+        """Return a fitted estimator, which starts from a neighbour of any rank if it can.
+
+        With ``n_sweeps`` the fit is rough: it takes at most so many, and no leap.
+        """
         # Unlike clone and set_params, copies cost nothing beside a few sweeps.
         template, comm = self._template, self._context.comm
         (model := _copy(template)).n_components = rank
-        if is_rough and model.tol:
-            n_sweeps = _ROUGH_SWEEPS * (1 if neighbour else 3)
+        if n_sweeps and model.tol:
             model.tol, model.max_iter = max(model.tol, _ROUGH_TOL), min(model.max_iter, n_sweeps)
         with comm.together():
             model._check_parameters()
@@ -46,7 +50,7 @@ class RankPath:
             assert neighbour is not None
             method.first_values = self._in_gaps(neighbour._as_model())
         described = partial(self._describe, training.attributes)
-        solver = model._loop(method, data, seed, described, may_roam=not is_rough)
+        solver = model._loop(method, data, seed, described, may_roam=not n_sweeps)
         while solver.step():
             pass
         vars(model).update(solver.finish())

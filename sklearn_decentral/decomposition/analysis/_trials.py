@@ -1,7 +1,7 @@
 """The candidates of a rank search, judged on hidden cells.
 
-Every candidate gets a few sweeps from its neighbour's model, down the ranks and up again. The best
-and those beside it are then fitted to the end, until the best is among such.
+The largest is fitted to the end. Every other gets a few sweeps from its neighbour's model, down the
+ranks and up again. The best and those beside it are then finished, until the best is among such.
 """
 
 import math
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from numpy import ndarray
 
 from ...base import FitContext
@@ -23,6 +24,7 @@ from ._path import RankPath
 # Shares of the held-out deviance.
 _ROUNDING, _SLIGHT_GAIN = 1e-7, 1e-3
 _CONSISTENT = 90
+_ROUGH_SHARE, _ROUGH_SWEEPS = 1 / 8, (5, 40)
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,16 @@ class Search:
     def run(self, ranks: list[Any], seeds: list[int]) -> tuple[list[Trial], Trial]:
         """Return a trial for each of the ascending ranks, and the best of them."""
         fits: list[list[Any]] = [[] for _ in ranks]
+        fits[-1].append(model := self._path.fit(ranks[-1], seeds[0], None))
+        # How many sweeps this data and model need shows in that fit, whose share the others get.
+        n_sweeps = int(np.clip(model.n_iter_ * _ROUGH_SHARE, *_ROUGH_SWEEPS))
         for number, seed in enumerate(seeds):
-            model = None
-            for place in range(len(ranks))[:: 1 if number % 2 else -1]:
-                model = self._path.fit(ranks[place], seed + place, model, is_rough=True)
+            for place in range(len(ranks) - (number == 0))[:: 1 if number % 2 else -1]:
+                model = self._path.fit(
+                    ranks[place], seed + place, model, n_sweeps if model else 3 * n_sweeps
+                )
                 fits[place].append(model)
+            model = None
         trials, finished = [self._judge(own) for own in fits[::-1]][::-1], set[int]()
         while True:
             best = self._choose(trials)
@@ -74,9 +81,7 @@ class Search:
         starts = fits if is_best else fits[:1]
         if not fits[0]._finds_its_way():
             starts = [*starts[: max(len(fits) - 1, 1)], None]
-        ended = [
-            self._path.fit(rank, seeds[0] + n, own, is_rough=False) for n, own in enumerate(starts)
-        ]
+        ended = [self._path.fit(rank, seeds[0] + n, own) for n, own in enumerate(starts)]
         return sorted([*ended, *fits[len(ended) :]], key=_objective)[: len(fits)]
 
     def _choose(self, trials: Sequence[Trial]) -> int:

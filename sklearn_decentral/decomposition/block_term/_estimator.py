@@ -15,7 +15,7 @@ from .._contracts import Model, State, SweepSolver
 from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
 from ..data._held_tensor import HeldTensor
-from ..structured._gaps import completing
+from ..tucker._gaps import completing
 from ..tucker._hooi import check_size
 from ..tucker._model import TuckerModel
 from ..tucker._start import with_spares

@@ -12,7 +12,7 @@ from .._contracts import Model, State, SweepSolver
 from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
 from ..data._held_tensor import HeldTensor
-from ..structured._gaps import completing
+from ..tucker._gaps import completing
 from ._model import Paratuck2Model, check_size
 from ._solver import Paratuck2Solver
 

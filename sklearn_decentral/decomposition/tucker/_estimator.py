@@ -19,6 +19,7 @@ from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
 from ..data._held_tensor import HeldTensor
 from ..data._unobserved import Masks, find_unobserved
+from ._gaps import completing
 from ._hooi import Factors, Ranks, check_size
 from ._model import TuckerModel
 from ._solver import TuckerSolver
@@ -153,7 +154,8 @@ class TuckerDecomposition(TensorDecomposition):
             cure = "Give n_components, or use select_n_components."
             data.partition.comm.refuse(ValueError(f"{problem} {cure}"))
         ranks = self._ranks(data.partition.shape)
-        return filling_gaps(TuckerSolver(data, ranks, self.max_error, given or self.init))
+        solver = TuckerSolver(data, ranks, self.max_error, given or self.init)
+        return filling_gaps(solver) if given else completing(solver)
 
     def _find_unobserved(self, data: Data, attributes: Attributes) -> Masks:
         ranks = self._ranks(data.partition.shape)

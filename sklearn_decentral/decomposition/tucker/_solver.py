@@ -31,6 +31,9 @@ class TuckerSolver(SweepSolver):
         # Orthonormal factors may turn freely between sweeps, so their steps mean nothing.
         self.n_fixed = 0 if self.data.nonnegative else len(self.ranks)
 
+    def free_ranks(self) -> Ranks:
+        return self.ranks
+
     def start(self, number: int, generator: np.random.Generator) -> Factors:
         plain = OrthogonalIteration(self.data)
         if self.max_error is not None:
