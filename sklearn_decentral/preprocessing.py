@@ -39,7 +39,9 @@ class _Statistic:
             if (rows := match(X.labels[mode], among=known)) is not None:
                 if mode == 0 and (rows < 0).any():
                     break
-                is_known = np.expand_dims(rows >= 0, [m for m in range(values.ndim) if m != mode])
+                is_known = np.expand_dims(
+                    rows >= 0, tuple(m for m in range(values.ndim) if m != mode)
+                )
                 values = np.where(is_known, values.take(rows, mode), self.neutral)
             elif values.shape[mode] != X.shape[mode]:
                 break
@@ -135,7 +137,7 @@ class TensorScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise ValueError(
                 "Centring would fill a sparse tensor. Pass center=None, or unlisted='missing'."
             )
-        if np.isinf(given.tensor.values if is_sparse else given.tensor).any():
+        if np.isinf(getattr(given.tensor, "values", given.tensor)).any():
             raise ValueError("X contains infinity. Replace it, or mark it as missing with NaN.")
         if len(given.shape) == 2 and (reset or definite(given.labels[1]) is None):
             table = X if nw.dependencies.is_into_dataframe(X) else given.tensor

@@ -1,7 +1,8 @@
 """A sum of rank-one tensors: its canonical form, and its distance from the data."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from functools import reduce
 
 import numpy as np
 
@@ -115,3 +116,8 @@ def unfold(factors: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     shape = [len(factor) for factor in factors]
     cut = min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
     return khatri_rao(factors[:cut]), khatri_rao(factors[cut:])
+
+
+def hadamard(matrices: Iterable[np.ndarray]) -> np.ndarray:
+    """Return the element-wise product, which of Gram matrices is that of the Khatri-Rao product."""
+    return reduce(np.multiply, matrices)

@@ -84,7 +84,7 @@ class NamedFactors:
         if self.weights is None or other.weights is None:
             raise TypeError("A model with a core has no separate components to match.")
         pairs = self._pair_modes(other, skip)
-        scores = math.prod(
+        scores: Any = math.prod(
             np.abs(self._units(a)[0][ours].T @ other._units(b)[0][theirs])
             for a, b, ours, theirs in pairs
         )
@@ -124,9 +124,7 @@ class NamedFactors:
             (self._units(mode)[1] for mode in self.factors), start=np.abs(self.weights)
         )
 
-    def _pair_modes(
-        self, other: "NamedFactors", skip: int | None
-    ) -> list[tuple[int, int, Any, Any]]:
+    def _pair_modes(self, other: "NamedFactors", skip: int | None) -> list[tuple[Any, ...]]:
         """List the modes that can be compared, each with the rows that both models have."""
         if len(self.factors) != len(other.factors):
             counts = f"{len(self.factors)} and {len(other.factors)}"

@@ -153,14 +153,14 @@ class ComponentsDisplay:
         """A share that all modes have in common is given once, and else in each panel."""
         from matplotlib.patches import Patch
 
-        shares = [self.shares.get(name) for name in self.modes]
+        shares: list[Any] = [self.shares.get(name) for name in self.modes]
         are_common = all(own is not None and np.array_equal(own, shares[0]) for own in shares)
         names = [f"Component {own}" for own in components]
         if are_common:
             names = [
                 f"{name}\n{shares[0][own]:.1%} of the fit"
                 for name, own in zip(names, components, strict=True)
-            ]  # type: ignore[index]
+            ]
         if self.overlay:
             patches = [Patch(color=f"C{own}") for own in components]
             self.axes_[0, -1].legend(

@@ -74,4 +74,4 @@ def _spelt(rank: Any) -> str:
     """Write a core's ranks, or those of several terms."""
     if not np.iterable(rank):
         return str(rank or "all")
-    return (" + " if np.iterable(rank[0]) else " x ").join(map(_spelt, rank))
+    return (" + " if any(map(np.iterable, rank)) else " x ").join(map(_spelt, rank))

@@ -82,3 +82,11 @@ def to_xarray(named: NamedFactors, model: Model) -> Any:
     return dataset.assign_coords(
         {dim: labels.get(dim, np.arange(n)) for dim, n in dataset.sizes.items()}
     )
+
+
+def to_table(names: list[Hashable], columns: list[ndarray], library: Any) -> Any:
+    """Only pandas takes names that are not text."""
+    table = nw.from_dict(
+        dict(zip(map(str, names), columns, strict=True)), backend=library
+    ).to_native()
+    return table.set_axis(names, axis=1) if library == "pandas" else table

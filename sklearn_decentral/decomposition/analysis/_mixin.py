@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
@@ -198,17 +197,7 @@ class ReadsComponents:
         columns = read_queries(given, order, self.mode_names_)
         table = catalogue.recommend(columns, samples, int(n))
         names = [*(self.mode_names_ or range(order)), "score"]
-        if library == "polars":
-            return nw.from_dict(
-                dict(zip(map(str, names), table, strict=True)), backend=library
-            ).to_native()
-        return (
-            nw.from_dict(
-                dict(zip(map(str, range(len(table))), table, strict=True)), backend=library
-            )
-            .to_native()
-            .set_axis(names, axis=1)
-        )
+        return _export.to_table(names, table, library)
 
     def _read_whole(self, X: Any) -> Samples:
         check_is_fitted(self)

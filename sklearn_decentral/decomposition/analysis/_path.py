@@ -21,7 +21,7 @@ class RankPath:
     def __init__(self, template: Decomposition, X: Any, context: FitContext) -> None:
         self._template, self._context = template, context
         with context.comm.together():
-            self._training = template._read_training_data(X, None, context)
+            self._training: Any = template._read_training_data(X, None, context)
             template._prepare(self._training, context)
         data = template._take_share(self._training, context)
         self.data = replace(data, nonnegative=self._training.nonnegative)
@@ -53,7 +53,7 @@ class RankPath:
         solver = model._loop(method, data, seed, described, may_roam=not n_sweeps)
         while solver.step():
             pass
-        vars(model).update(solver.finish())
+        model.__dict__.update(solver.finish())
         model.tol, model.max_iter = template.tol, template.max_iter
         return model
 
@@ -82,5 +82,5 @@ class RankPath:
 
 
 def _copy(model: Decomposition) -> Decomposition:
-    vars(twin := object.__new__(type(model))).update(vars(model))
+    (twin := object.__new__(type(model))).__dict__.update(vars(model))
     return twin

@@ -3,7 +3,6 @@
 Here factors are whole and in float64, since a constraint may tie any of their rows together.
 """
 
-import math
 import operator
 from typing import Any, Protocol
 
@@ -11,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from ...compute._factor_products import gram
-from .._kruskal import squared_distance
+from .._kruskal import hadamard, squared_distance
 from .._least_squares import pair_places, pair_products
 from ..data._data import Data
 from ._quadratic import Quadratic
@@ -70,8 +69,8 @@ class SquaredMisfit(Misfit):
         data, held = self.data, self.hold(factors)
         product = self.gather(data.mttkrp(held, mode), mode)
         if data.observed is None:
-            grams = (self.gram(factor, m) for m, factor in enumerate(factors) if m != mode)
-            return Quadratic(product, math.prod(grams))
+            others = (self.gram(factor, m) for m, factor in enumerate(factors) if m != mode)
+            return Quadratic(product, hadamard(others))
         pairs = [f if m == mode else pair_products(f) for m, f in enumerate(held)]
         grams = data.partition.sum_over_entries(mode, data.observed.mttkrp(pairs, mode))
         return Quadratic(product, self.gather(grams, mode)[:, pair_places(product.shape[1])])

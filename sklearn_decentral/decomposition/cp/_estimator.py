@@ -311,9 +311,15 @@ class CPDecomposition(TensorDecomposition):
         free = self._free_model()
         if not self._is_constrained(len(self.factors_), self.mode_names_):
             return free
-        shared = (getattr(free, field.name) for field in fields(CPModel))
-        own = self.loss_, self._sample_constraints(), self._labels[0], self._ridges
-        return ConstrainedModel(*shared, free, *own)
+        shared = {field.name: getattr(free, field.name) for field in fields(CPModel)}
+        return ConstrainedModel(
+            **shared,
+            free=free,
+            criterion=self.loss_,
+            constraints=self._sample_constraints(),
+            labels=self._labels[0],
+            ridges=self._ridges,
+        )
 
     def _free_model(self) -> CPModel:
         nonnegative = self._nonnegative_modes(len(self.factors_), self.mode_names_)

@@ -13,6 +13,7 @@ from ...tensor.blocks._dense import DenseBlock
 from ...tensor.blocks._sparse import SparseBlock
 from .._contracts import Iterate, State, SweepSolver
 from .._imputation import filled_with_means
+from .._kruskal import hadamard
 from ..data._data import Data
 from ._solver import CPSolver
 
@@ -21,7 +22,7 @@ _FEW_GAPS = 0.3  # A share of the cells.
 
 def most_useful(weights: ndarray, shared: list[ndarray], n_components: int) -> list[int]:
     """Drop, one at a time, the component that the others can make up for best."""
-    cosines = to_cosines(math.prod(f.T @ f for f in shared))[1] + 1e-6 * np.eye(len(weights))
+    cosines = to_cosines(hadamard(f.T @ f for f in shared))[1] + 1e-6 * np.eye(len(weights))
     kept, squares = list(range(len(weights))), (weights.astype(float) / weights.max()) ** 2
     while len(kept) > n_components:
         losses = squares[kept] / np.linalg.inv(cosines[np.ix_(kept, kept)]).diagonal()

@@ -17,6 +17,7 @@ from ...compute._factor_products import multiply_segments, segment_grams
 from ...compute._linalg import invert_gram
 from ...constraints import Constraint, Fixed, SameAs, Simplex
 from ...utils._labels import Labels
+from .._kruskal import hadamard
 from ..constrained._descent import BlockDescent, Components
 from ..constrained._misfit import Misfit, SquaredMisfit
 from ..constrained._quadratic import Quadratic, improve
@@ -91,7 +92,7 @@ class SliceMisfit(Misfit):
         """Return the profiles' product, and each slice's Gram matrix. The model fills the gaps."""
         C, stacked = factors[0], self._stack(factors)
         rows = self.stacked.approximate(stacked, 0)
-        whole = math.prod(self.stacked.gram(f, m) for m, f in enumerate(stacked) if m)
+        whole = hadamard(self.stacked.gram(f, m) for m, f in enumerate(stacked) if m)
         if rows.gram.ndim == 3:
             rows = Quadratic.around(stacked[0], rows.pull(stacked[0]), whole)
         return rows.product * C.repeat(self.heights, axis=0), whole * C[:, None] * C[..., None]

@@ -185,7 +185,7 @@ class PARAFAC2(Decomposition):
         slices = Slices.read(X)
         split = hide_cells(slices.stacked, share, generator)
         training = replace(slices, stacked=split.training, labels=(None,) * len(slices.labels))
-        zeroed = None if split.zeroed is None else slices.padded()
+        zeroed: Any = None if split.zeroed is None else slices.padded()
         return replace(split, training=training, coords=slices.unstack(split.coords), zeroed=zeroed)
 
     def named_factors(self) -> NamedFactors:

@@ -10,7 +10,7 @@ from numpy import ndarray
 from ....compute._threads import run_all, worthwhile_threads
 from ....losses import Loss, name_of
 from ....tensor.blocks._sparse import SparseBlock
-from ..._kruskal import squared_distance, unfold
+from ..._kruskal import hadamard, squared_distance, unfold
 from ..._least_squares import pack, pair_products
 from ...data._data import Data
 from ._cells import ZeroSampler, all_cells, needs_sample
@@ -101,7 +101,7 @@ class Objective:
             # A row's sample may miss the cells that a step would change most, so count them in.
             others = (self.data.gram(f, m) for m, f in enumerate(point.factors) if m != mode)
             typical = self._sum(point.curvatures) / math.prod(self.data.partition.shape)
-            grams += _UNSEEN * typical * pack(math.prod(others))
+            grams += _UNSEEN * typical * pack(hadamard(others))
         return grams
 
     def mttkrp(self, values: ndarray, factors: list[ndarray], mode: int) -> ndarray:
