@@ -18,10 +18,12 @@ _ROUGH_TOL = 1e-2
 class RankPath:
     """All ranks of the job call each method together."""
 
+    _training: Any
+
     def __init__(self, template: Decomposition, X: Any, context: FitContext) -> None:
         self._template, self._context = template, context
         with context.comm.together():
-            self._training: Any = template._read_training_data(X, None, context)
+            self._training = template._read_training_data(X, None, context)
             template._prepare(self._training, context)
         data = template._take_share(self._training, context)
         self.data = replace(data, nonnegative=self._training.nonnegative)

@@ -22,6 +22,7 @@ from ._model import Parafac2Model
 
 _FREE_SWEEPS, _SWEEPS_A_LEAP, _MOST_FOLD_IN_STEPS = 15, 100, 1000
 _FIRST_STRENGTH, _TIGHTENING, _STRONGEST = 1.0, 1.05, 1e4
+_GLANCE, _BINDING = 5, 2e-3  # Free sweeps, and the share of the error that they must not gain.
 _FEW_SLICES = 200  # Up to here, each is tried with both signs.
 _WIDEST_GAP, _COARSENESS = 1e-5, 0.02
 
@@ -48,10 +49,11 @@ class ConstrainedParafac2(SweepSolver):
     def leap(self, iterate: Iterate, generator: np.random.Generator) -> State | None:
         """Lift the constraints, under which sweeps are slower, go on, and come back."""
         free, (_, H, _, weights, C, _, *shared) = self._free, iterate.state
-        loose = polish(free.sweep, free.resume([C * weights, H, *shared]), _SWEEPS_A_LEAP)
-        if state := free.leap(loose, generator):
-            leapt = polish(free.sweep, state, _SWEEPS_A_LEAP)
-            loose = leapt if leapt.improves_on(loose) else loose
+        loose = polish(free.sweep, free.resume([C * weights, H, *shared]), _GLANCE)
+        state = free.leap(loose, generator)
+        if state is None and loose.error < (1 - _BINDING) * iterate.error:
+            return None  # They would only lead back to where the fit is.
+        loose = polish(free.sweep, state or loose.state, _SWEEPS_A_LEAP)
         if not loose.improves_on(iterate):
             return None
         return polish(self.sweep, self._adopt(loose), _SWEEPS_A_LEAP).state
