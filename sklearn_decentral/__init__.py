@@ -3,7 +3,14 @@
 from .decomposition import DEDICOM, PARAFAC2, CPDecomposition, TuckerDecomposition
 from .distributed import Shard
 from .embedding import WordRankEmbedding
-from .sgd import DPSGDClassifier, DPSGDKerasClassifier, DPSGDRegressor
+from .sgd import (
+    DPSGDClassifier,
+    DPSGDKerasClassifier,
+    DPSGDKerasRegressor,
+    DPSGDRegressor,
+    DPSGDTorchClassifier,
+    DPSGDTorchRegressor,
+)
 from .tensor import SparseTensor
 from .utils._public import publish
 
@@ -14,7 +21,10 @@ __all__ = [
     "CPDecomposition",
     "DPSGDClassifier",
     "DPSGDKerasClassifier",
+    "DPSGDKerasRegressor",
     "DPSGDRegressor",
+    "DPSGDTorchClassifier",
+    "DPSGDTorchRegressor",
     "Shard",
     "SparseTensor",
     "TuckerDecomposition",

@@ -2,6 +2,7 @@
 
 In a round of gossip, node ``i`` replaces its model by ``sum(W[i, j] * model[j])``. The mixing
 matrix ``W`` is doubly stochastic, so the nodes' average stays the same while they draw together.
+On a directed graph only the columns of ``W`` may sum to 1, which ``algorithm="push-sum"`` repairs.
 
 >>> topology = ring(8)
 >>> topology.degree, round(topology.rho, 3)
@@ -47,8 +48,11 @@ class Topology:
     matrices : tuple of csr_array
         One matrix, unless the graph varies with time.
     n_nodes : int
+    needs_push_sum : bool
+        Whether only the matrices' columns sum to 1, and not their rows.
     """
 
+    needs_push_sum = False
     _grid: tuple[int, ...] | None = None  # Of the nodes, if shifts along it leave the graph as is.
 
     def __init__(self, name: str, matrices: Sequence[csr_array]) -> None:
@@ -83,6 +87,8 @@ class Topology:
         """
         if spectra := self._spectra():
             modulus = float(np.abs(math.prod(spectra))[1:].max())
+        elif self.needs_push_sum:  # Its transpose keeps a constant, and has the same eigenvalues.
+            modulus = second_modulus([csr_array(W.T) for W in self.matrices])
         else:
             modulus = second_modulus(self.matrices)
         # A high root would blow rounding up into a visible number.
@@ -201,18 +207,21 @@ def from_matrix(matrix: Any) -> Topology:
 
 
 def from_graph(graph: Any) -> Topology:
-    """Give an undirected networkx graph Metropolis weights. Its own weights are ignored.
+    """Give a networkx graph weights. Its own are ignored.
 
+    An undirected graph gets Metropolis weights. In a directed one, each node shares its model
+    equally among itself and its successors, which in general needs ``algorithm="push-sum"``.
     Nodes named 0 to n - 1 keep their numbers; others are numbered in the graph's order.
     """
-    if graph.is_directed():
-        raise ValueError("The graph is directed. Pass graph.to_undirected(), or a mixing matrix.")
     if len(graph) == 0:
         raise ValueError("The graph has no nodes.")
     names = range(len(graph)) if set(graph) == set(range(len(graph))) else graph
     number = {name: position for position, name in enumerate(names)}
     edges = np.array([(number[a], number[b]) for a, b in graph.edges()], int).reshape(-1, 2)
-    return _check_connected(Topology("custom", [_metropolis(len(graph), *edges.T)]))
+    weigh = _equal_shares if graph.is_directed() else _metropolis
+    topology = _check_connected(Topology("custom", [weigh(len(graph), *edges.T)]))
+    topology.needs_push_sum = bool(np.abs(topology.matrices[0].sum(1) - 1).max() > 1e-12)
+    return topology
 
 
 _BY_NAME: dict[str, Callable[[int], Topology]] = {
@@ -279,6 +288,13 @@ def _metropolis(n_nodes: int, starts: np.ndarray, ends: np.ndarray) -> csr_array
         (1 / (1 + np.maximum(degrees[rows], degrees[columns])), (rows, columns)), shape
     )
     return csr_array(shared + diags_array(1 - shared.sum(axis=1)))
+
+
+def _equal_shares(n_nodes: int, starts: np.ndarray, ends: np.ndarray) -> csr_array:
+    shape = (n_nodes, n_nodes)
+    links = csr_array((np.ones(len(starts)), (ends, starts)), shape) + diags_array(np.ones(n_nodes))
+    rows, columns = links.nonzero()
+    return csr_array((1 / np.bincount(columns)[columns], (rows, columns)), shape)
 
 
 def _without_diagonal(matrix: csr_array) -> csr_array:

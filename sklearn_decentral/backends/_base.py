@@ -134,6 +134,34 @@ class Backend(BaseEstimator, ABC):
         connection.count(sum(map(len, outgoing.values())), sum(incoming.values()), len(outgoing))
         return connection.submit(call, self.timeout)
 
+    def mail(self, send: Sequence[tuple[int, np.ndarray]] = ()) -> list[tuple[int, np.ndarray]]:
+        """Post arrays to other ranks, and return the bytes that have come, with their senders.
+
+        Unlike the other calls it waits for nobody, and need not be matched. Leave the arrays
+        unchanged afterwards, and collect all mail before the job ends.
+        """
+        self.require_mail("Backend.mail")
+        connection = self._connection()
+        outgoing = [(peer, _as_bytes(array)) for peer, array in send]
+        for peer, data in outgoing:
+            if not 0 <= peer < self.size:
+                raise ValueError(f"There is no rank {peer} among {self.size} processes.")
+            if len(data) > (most := connection.transport.part_bytes):
+                raise ValueError(f"Mail holds at most {most:,} bytes, got {len(data):,}.")
+        call = partial(connection.transport.mail, outgoing)
+        arrived = connection.submit(call, self.timeout).result()
+        n_sent, n_received = (sum(len(data) for _, data in some) for some in (outgoing, arrived))
+        connection.count(n_sent, n_received, len(outgoing))
+        return arrived
+
+    def require_mail(self, purpose: str) -> None:
+        """Refuse, if every message of this backend needs its receiver to wait for it."""
+        if type(self._connection().transport).mail is Transport.mail:
+            raise ValueError(
+                f"{purpose} needs messages that wait for nobody, which {type(self).__name__} "
+                "cannot send in this job. Use backend='mpi', with several ranks."
+            )
+
     def barrier(self) -> None:
         """Wait until every rank is here."""
         self.allreduce(np.zeros(1, np.int64))

@@ -16,7 +16,7 @@ from ._launcher import Launch, record_counts
 from ._library import LibraryBackend
 from ._transport import LoneTransport, Transport
 
-_DATA, _FAILURE, _GOODBYE = range(3)  # Message tags.
+_DATA, _FAILURE, _GOODBYE, _MAIL = range(4)  # Message tags.
 _EAGER_SECONDS, _NAP_SECONDS = 0.02, 2e-4
 _SECONDS_TO_REPORT = 1.5
 _yield_core = getattr(os, "sched_yield", partial(time.sleep, 0))  # Windows has only the second.
@@ -69,6 +69,8 @@ class _MPITransport(Transport):
         self._mpi, self._launch = mpi, launch
         self._world: Any = None
         self._requests: list[Any] = []
+        self._posted: list[Any] = []  # Requests, which keep their buffers alive.
+        self._arriving: list[tuple[Any, int, np.ndarray]] = []
         self._n_calls = 0  # That have ended.
         self._n_calls_of_departed: dict[int, int] = {}
         self.rank, self.size = mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size
@@ -108,6 +110,25 @@ class _MPITransport(Transport):
         received = self.exchange(outgoing, incoming)
         self._n_calls += not has_more  # Ranks differ in their numbers of rounds.
         return received, has_more
+
+    def mail(self, outgoing: list[tuple[int, np.ndarray]]) -> list[tuple[int, np.ndarray]]:
+        self._posted += [self._world.Isend(data, peer, _MAIL) for peer, data in outgoing]
+        self._posted = [request for request in self._posted if not request.Test()]
+        notice = self._mpi.Status()
+        while self._world.Iprobe(tag=_MAIL, status=notice):
+            data = np.empty(notice.Get_count(), np.uint8)
+            request = self._world.Irecv(data, notice.source, _MAIL)
+            self._arriving.append((request, notice.source, data))
+        arrived, waiting, held_up = [], self._arriving, set()
+        self._arriving = []
+        for request, peer, data in waiting:
+            if peer not in held_up and request.Test():
+                arrived.append((peer, data))
+            else:
+                held_up.add(peer)  # Its later messages must not overtake this one.
+                self._arriving.append((request, peer, data))
+        self._read_notices()
+        return arrived
 
     def close(self) -> None:
         count = np.array([self._n_calls])

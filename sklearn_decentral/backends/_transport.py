@@ -57,6 +57,14 @@ class Transport(ABC):
         """
         return self.exchange(outgoing, incoming), has_more
 
+    def mail(self, outgoing: list[tuple[int, np.ndarray]]) -> list[tuple[int, np.ndarray]]:
+        """Post flat uint8 arrays to ranks, and return those that have come, with their senders.
+
+        It waits for nobody, and ranks call it as often as they like. Messages between two ranks
+        keep their order. Only asynchronous gossip needs it, so a transport may leave it out.
+        """
+        raise NotImplementedError
+
     def before_shutdown(self, leave: Callable[[], None]) -> None:  # noqa: B027
         """Have ``leave`` called if the script itself shuts the library down."""
 

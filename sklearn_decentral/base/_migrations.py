@@ -52,6 +52,9 @@ _DEFAULTS: dict[str, Mapping[str, Any]] = {
     "WordRankEmbedding": _WORDRANK,
 }
 
+# What it always did, where there is a parameter now.
+_IMPLIED = {"DPSGDKerasClassifier": {"optimizer": "sgd"}}
+
 
 def released_parameters(kind: type, parameters: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     """Yield the parameters by which the same script may have named its checkpoint then.
@@ -69,7 +72,7 @@ def _undo_changes(ours: type, parameters: dict[str, Any]) -> Iterator[tuple[Any,
     changed = [name for name in left_out if name in old and not is_default(ours, name, old[name])]
     for picks in product([False, True], repeat=len(changed)):  # A script may spell out a default.
         assumed = {name: old[name] for name, pick in zip(changed, picks, strict=True) if pick}
-        yield known | assumed, assumed
+        yield known | assumed, assumed | _IMPLIED.get(ours.__name__, {})
 
 
 def upgrade_state(kind: type, state: dict[str, Any]) -> dict[str, Any]:

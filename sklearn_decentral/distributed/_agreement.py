@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from ..backends import detect_launch
 from ._communicator import Communicator
 
-_MAY_DIFFER = ("backend", "checkpoint", "n_threads", "verbose")
+_MAY_DIFFER = ("backend", "checkpoint", "device", "n_threads", "verbose")
 
 
 def model_parameters(estimator: BaseEstimator) -> dict[str, Any]:

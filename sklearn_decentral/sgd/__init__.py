@@ -2,6 +2,18 @@
 
 from .linear._classifier import DPSGDClassifier
 from .linear._regressor import DPSGDRegressor
-from .neural._keras import DPSGDKerasClassifier
+from .neural._estimators import (
+    DPSGDKerasClassifier,
+    DPSGDKerasRegressor,
+    DPSGDTorchClassifier,
+    DPSGDTorchRegressor,
+)
 
-__all__ = ["DPSGDClassifier", "DPSGDKerasClassifier", "DPSGDRegressor"]
+__all__ = [
+    "DPSGDClassifier",
+    "DPSGDKerasClassifier",
+    "DPSGDKerasRegressor",
+    "DPSGDRegressor",
+    "DPSGDTorchClassifier",
+    "DPSGDTorchRegressor",
+]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy import ndarray
@@ -18,6 +18,7 @@ from ._features import agree_on_features, describe_features
 from ._targets import refuse_masked
 from ._trainer import ALGORITHMS, CENTRALIZED, SCHEDULES, Trainer
 from .algorithms._compression import check_compression
+from .algorithms._device import HOST, Device
 
 _USUAL_NODES = 8
 _FEWEST_ROWS_A_NODE = 32
@@ -29,6 +30,14 @@ def diverged(step_size: float) -> ValueError:
     """Return the error for a step that makes the loss grow."""
     cure = "Lower step_size, or rescale data of an extreme size."
     return ValueError(f"Training diverged with step_size={step_size:.3g}. {cure}")
+
+
+def check_early_stopping(estimator: Any) -> None:
+    check_flag("early_stopping", estimator.early_stopping)
+    check_integer("n_iter_no_change", estimator.n_iter_no_change)
+    check_real("validation_fraction", fraction := estimator.validation_fraction, positive=True)
+    if fraction >= 1:
+        raise ValueError(f"validation_fraction must be below 1, got {fraction}.")
 
 
 @dataclass(kw_only=True)
@@ -56,6 +65,8 @@ class UnmaskedScore:
 class BaseDPSGD(DistributedEstimator):
     """Base of the estimators that train by gossip."""
 
+    _repeats_every_bit: ClassVar[bool] = True  # On whole data, for any number of ranks.
+
     _: KW_ONLY
     step_size: float | str = "auto"
     schedule: str = "linear"
@@ -74,9 +85,11 @@ class BaseDPSGD(DistributedEstimator):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_option("algorithm", self.algorithm, ALGORITHMS)
+        check_option("algorithm", self.algorithm, ("auto", *ALGORITHMS))
         check_option("schedule", self.schedule, SCHEDULES)
         check_compression(self.compression, self.algorithm in CENTRALIZED)
+        if self.algorithm == "asynchronous" and self.compression is not None:
+            raise ValueError("algorithm='asynchronous' sends whole models. Set compression=None.")
         check_flag("shuffle", self.shuffle)
         for name in ("batch_size", "local_steps", "n_nodes"):
             if not is_auto(value := getattr(self, name)):
@@ -86,7 +99,13 @@ class BaseDPSGD(DistributedEstimator):
         check_real("momentum", self.momentum)
         if self.momentum >= 1:
             raise ValueError(f"momentum must be below 1, got {self.momentum}.")
-        make_topology(self.topology, 1 if isinstance(self.topology, str) else None)
+        if not is_auto(self.topology):
+            topology = make_topology(self.topology, 1 if isinstance(self.topology, str) else None)
+            if topology.needs_push_sum and self.algorithm not in ("auto", "push-sum", *CENTRALIZED):
+                raise ValueError(
+                    f"algorithm={self.algorithm!r} would not find the nodes' average on this "
+                    "directed graph. Set algorithm='push-sum'."
+                )
 
     def _prepare(self, data: Any, context: FitContext) -> None:
         fitted, holders = self if data.continues else None, context.holders
@@ -102,9 +121,12 @@ class BaseDPSGD(DistributedEstimator):
         context: FitContext,
         model_bytes: int,
         choose_size: Callable[[int], int],
+        device: Device = HOST,
     ) -> Trainer:
         """Lay out nodes and batches, sending nothing. ``choose_size`` gets the rows of a node."""
         comm, rows_by_rank = context.comm, data.rows_by_rank
+        if self.algorithm == "asynchronous" and comm.size > 1:
+            comm.backend.require_mail("algorithm='asynchronous'")
         n_rows, n_holders = (
             sum(rows_by_rank or [data.X.shape[0]]),
             np.count_nonzero(rows_by_rank or [1]),
@@ -116,15 +138,25 @@ class BaseDPSGD(DistributedEstimator):
             if rows_by_rank
             else Nodes.evenly(comm, n_nodes)
         )
-        n_bytes = _COPIES_A_NODE * len(nodes.own) * model_bytes
+        n_bytes = _COPIES_A_NODE * (len(nodes.own) if device.is_host else 1) * model_bytes
         check_memory(n_bytes, f"Training on {n_nodes} nodes", "Lower n_nodes, or the model's size.")
         size = choose_size(-(-n_rows // n_nodes)) if is_auto(self.batch_size) else self.batch_size
         batches = Batches(nodes, rows_by_rank, n_rows, int(size), self.shuffle, context.seed)
         local_steps = self.local_steps
         if is_auto(local_steps):  # Nodes with unlike data drift apart between rounds.
             local_steps = -(-batches.n_steps // ROUNDS_AN_EPOCH) if batches.nodes_are_alike else 1
-        settings = self.algorithm, self.schedule, self.momentum, int(local_steps)
-        return Trainer(batches, topology, *settings, self.compression, context.n_threads)
+        algorithm = self.algorithm
+        if is_auto(algorithm):
+            algorithm = "push-sum" if topology.needs_push_sum else self._usual_algorithm(batches)
+        settings = algorithm, self.schedule, self.momentum, int(local_steps), self.compression
+        is_exact = self._repeats_every_bit and not rows_by_rank
+        return Trainer(batches, topology, *settings, context.n_threads, is_exact, device)
+
+    def _usual_algorithm(self, batches: Batches) -> str:
+        return "dpsgd"
+
+    def _usual_topology(self) -> str:
+        return "ring"
 
     def _choose_topology(self, context: FitContext, n_rows: int, n_holders: int) -> Topology:
         n_nodes = None if is_auto(self.n_nodes) else int(self.n_nodes)
@@ -134,7 +166,9 @@ class BaseDPSGD(DistributedEstimator):
             n_nodes = max(
                 min(max(_USUAL_NODES, context.comm.size), n_rows // _FEWEST_ROWS_A_NODE), n_holders
             )
-        topology = make_topology(self.topology, n_nodes)
+        topology = make_topology(
+            self._usual_topology() if is_auto(self.topology) else self.topology, n_nodes
+        )
         if topology.n_nodes < n_holders:
             raise ValueError(
                 f"{n_holders} ranks hold a shard, and each needs a node, but n_nodes is "

@@ -95,13 +95,16 @@ class GossipSolver(Solver):
         if np.argmin(losses) == len(losses) - 1:
             self._best = self.average
         if patience and len(losses) > patience:
-            is_stale = min(losses[-patience:]) > (1 - tol) * min(losses[:-patience])
+            best = min(losses[:-patience])
+            is_stale = min(losses[-patience:]) > best - tol * abs(best)
             self.converged = self.converged or is_stale
             self.has_ended = self.has_ended or is_stale
 
 
 class Descent(GossipSolver):
     """D-PSGD as in the source: each node goes on from its own model, through all of its rows."""
+
+    keeps_nodes = False  # Whether they are wanted after the last epoch.
 
     def __init__(
         self, trainer: Trainer, problem: Any, start: ndarray, step_size: float, n_epochs: int
@@ -116,19 +119,19 @@ class Descent(GossipSolver):
         steps = range(epoch * batches.n_steps, (epoch + 1) * batches.n_steps)
         sizes = trainer.step_sizes(self.step_size, steps, self.most_steps * batches.n_steps)
         losses = trainer.run(self.problem, batches.order(epoch), batches.bounds, sizes, steps.start)
-        self.average = trainer.nodes.average(trainer.x)
-        sums = [
-            np.cumsum(losses, axis=0)[-1],
-            losses[0],
-            squared_distances(trainer.x, self.average),
-        ]
+        self.average, device = trainer.average(), trainer.device
+        if device.is_host:
+            distances = squared_distances(trainer.x, self.average)
+        else:
+            distances = device.get(device.sum((trainer.x - device.put(self.average)) ** 2, 1))
+        sums = [np.cumsum(losses, axis=0, dtype=float)[-1], losses[0], distances]
         loss, first_loss, distance = trainer.nodes.total(np.column_stack(sums)).tolist()
         if epoch == 0:
             self.first_loss = first_loss / (trainer.nodes.count * batches.mean_size)
         return loss / batches.n_rows, distance / trainer.nodes.count
 
     def state(self) -> Snapshot:
-        is_over = self.has_ended or self.n_epochs >= self.most_steps
+        is_over = (self.has_ended or self.n_epochs >= self.most_steps) and not self.keeps_nodes
         nodes = [] if is_over else [Rows(array) for array in self.trainer.arrays()]
         return super().state() | {"nodes": nodes, "first_loss": self.first_loss}
 
@@ -137,9 +140,9 @@ class Descent(GossipSolver):
         self.first_loss = state["first_loss"]
         if state["nodes"]:
             self.trainer.restore(state["nodes"])
-            self.average = self.trainer.nodes.average(self.trainer.x)
+            self.average = self.trainer.average()
         else:
-            self.trainer.place(self.average.astype(self.trainer.x.dtype))
+            self.trainer.place(self.average.astype(self.trainer.dtype))
 
 
 @kernel

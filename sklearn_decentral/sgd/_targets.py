@@ -1,5 +1,6 @@
 """Targets and weights of this rank's rows, with classes united over the shards."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,14 +22,16 @@ def refuse_masked(**arrays: Any) -> None:
             raise ValueError(f"{name} has masked values. Fill them in, or drop those rows.")
 
 
-def read_targets(y: Any, sample_weight: Any, n_rows: int, numeric: bool) -> tuple[ndarray, ndarray]:
-    """Validate the targets, and the weights, which are empty if there are none."""
+def read_targets(
+    y: Any, sample_weight: Any, n_rows: int, numeric: bool, several: bool = False
+) -> tuple[ndarray, ndarray]:
+    """Validate the targets, of which a row may have ``several``, and the weights, if any."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     refuse_masked(y=y, sample_weight=sample_weight)
     dtype = np.float64 if numeric else None
     y = check_array(unwrap(y), ensure_2d=False, dtype=dtype, ensure_min_samples=0, input_name="y")
-    y = column_or_1d(y, warn=True)
+    y = y if several and y.ndim == 2 else column_or_1d(y, warn=True)
     if len(y) != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}.")
     if not numeric and n_rows and y.dtype.kind not in "biuU":
@@ -41,6 +44,15 @@ def read_targets(y: Any, sample_weight: Any, n_rows: int, numeric: bool) -> tupl
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("sample_weight must be finite and nonnegative.")
     return y, weights * np.ones(n_rows)
+
+
+def hold_out(targets: ndarray, fraction: float, seed: int) -> ndarray:
+    """Return the numbers of a stratified share of the rows, but never of all."""
+    n_rows = len(targets)
+    n_held = min(math.ceil(fraction * n_rows), max(n_rows - 1, 0))
+    shuffled = np.random.default_rng(seed).permutation(n_rows)
+    by_target = shuffled[targets[shuffled].argsort(kind="stable")]
+    return np.sort(by_target[(2 * np.arange(n_held) + 1) * n_rows // (2 * max(n_held, 1))])
 
 
 def encode_classes(

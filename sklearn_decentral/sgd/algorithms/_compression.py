@@ -8,71 +8,65 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ._device import Array, Device
+
 _BLOCK = 256  # Numbers that share a scale, at most.
 _LARGEST = {"float16": 2**15, "int8": 127}
 _USUAL_SHARE = 0.1
 
 
+Parts = tuple[Array, ...]  # Of messages, each with a row for each node.
+
+
+def quantize(device: Device, blocks: Array, kind: str, dtype: np.dtype) -> Parts:
+    """Return a scale for each run of numbers along the last axis, and the numbers in its units."""
+    scales = device.at_least(device.largest(blocks) / _LARGEST[kind], float(np.finfo(dtype).tiny))
+    scaled = blocks / scales[..., None]
+    return scales, device.cast(device.round(scaled) if kind == "int8" else scaled, kind)
+
+
+def dequantize(device: Device, scales: Array, values: Array, dtype: np.dtype) -> Array:
+    return device.cast(values, dtype) * scales[..., None]
+
+
 class Quantizer:
-    """Rounds each number to 16 or 8 bits, relative to the largest in its block.
+    """Rounds each number to 16 or 8 bits, relative to the largest in its block."""
 
-    A row's message is an array of blocks.
-    """
-
-    def __init__(self, kind: str, length: int, dtype: np.dtype) -> None:
-        self._length, self.n_blocks = length, -(-length // _BLOCK)
-        self._width = -(-length // self.n_blocks)
-        self._largest = _LARGEST[kind]
+    def __init__(self, kind: str, length: int, dtype: np.dtype, device: Device) -> None:
+        self.kind, self.dtype, self._device = kind, dtype, device
+        self._length, self._n_blocks = length, -(-length // _BLOCK)
+        self._width = -(-length // self._n_blocks)
         self.block = np.dtype([("scale", dtype), ("values", kind, (self._width,))])
-        self.n_bytes = self.n_blocks * self.block.itemsize
+        self.wire = [("scales", dtype, (self._n_blocks,))]
+        self.wire += [("values", np.dtype(kind), (self._n_blocks, self._width))]
 
-    def encode(self, rows: ndarray) -> ndarray:
-        padded = np.zeros((len(rows), self.n_blocks * self._width), rows.dtype)
-        padded[:, : self._length] = rows
-        return self.pack(padded.reshape(len(rows), self.n_blocks, self._width))
+    def encode(self, rows: Array) -> Parts:
+        device = self._device
+        padding = device.zeros_like(rows[:, : self._n_blocks * self._width - self._length])
+        shape = len(rows), self._n_blocks, self._width
+        blocks = device.reshape(device.join([rows, padding], 1), *shape)
+        return quantize(device, blocks, self.kind, self.dtype)
 
-    def decode(self, messages: ndarray) -> ndarray:
-        padded = self.unpack(messages).reshape(len(messages), self.n_blocks * self._width)
-        return padded[:, : self._length]
-
-    def pack(self, numbers: ndarray) -> ndarray:
-        """Make a block of each run of numbers along the last axis."""
-        blocks = np.empty(numbers.shape[:-1], self.block)
-        tiny = np.finfo(numbers.dtype).tiny
-        blocks["scale"] = np.maximum(np.abs(numbers).max(axis=-1) / self._largest, tiny)
-        scaled = numbers / blocks["scale"][..., None]
-        blocks["values"] = np.rint(scaled) if self.block["values"].base.kind == "i" else scaled
-        return blocks
-
-    def unpack(self, blocks: ndarray) -> ndarray:
-        return blocks["values"] * blocks["scale"][..., None]
+    def decode(self, parts: Parts) -> Array:
+        blocks = dequantize(self._device, parts[0], parts[1], self.dtype)
+        rows = self._device.reshape(blocks, len(blocks), self._n_blocks * self._width)
+        return rows[:, : self._length]
 
 
 class TopK:
     """Keeps a share of the numbers, the largest, each as its position and 8 bits."""
 
-    def __init__(self, share: float, length: int, dtype: np.dtype) -> None:
-        self._length, self._k = length, math.ceil(share * length)
-        self._values = Quantizer("int8", self._k, dtype)
-        positions = "positions", np.min_scalar_type(length - 1), (self._k,)
-        self._message = np.dtype(
-            [positions, ("blocks", self._values.block, (self._values.n_blocks,))]
-        )
-        self.n_bytes = self._message.itemsize
+    def __init__(self, share: float, length: int, dtype: np.dtype, device: Device) -> None:
+        self._length, self._k, self._device = length, math.ceil(share * length), device
+        self._values = Quantizer("int8", self._k, dtype, device)
+        self.wire = [*self._values.wire, ("positions", np.min_scalar_type(length - 1), (self._k,))]
 
-    def encode(self, rows: ndarray) -> ndarray:
-        positions = np.argpartition(np.abs(rows), -self._k, axis=1)[:, -self._k :]
-        positions.sort(axis=1)
-        messages = np.empty(len(rows), self._message)
-        messages["positions"] = positions
-        messages["blocks"] = self._values.encode(np.take_along_axis(rows, positions, axis=1))
-        return messages
+    def encode(self, rows: Array) -> Parts:
+        positions, values = self._device.top(rows, self._k)
+        return *self._values.encode(values), positions
 
-    def decode(self, messages: ndarray) -> ndarray:
-        values = self._values.decode(messages["blocks"])
-        rows = np.zeros((len(messages), self._length), values.dtype)
-        np.put_along_axis(rows, messages["positions"], values, axis=1)
-        return rows
+    def decode(self, parts: Parts) -> Array:
+        return self._device.scatter(parts[2], self._values.decode(parts), self._length)
 
 
 @dataclass(frozen=True)
@@ -81,14 +75,34 @@ class Codec:
 
     coder: Quantizer | TopK
     pace: float
+    device: Device
 
     @classmethod
-    def create(cls, compression: str | float, like: ndarray) -> "Codec":
+    def create(cls, compression: str | float, like: ndarray, device: Device) -> "Codec":
         """At three times top-k's pace, gossip is unstable."""
-        share, shape = _share_kept(compression), (len(like), like.dtype)
+        share, shape = _share_kept(compression), (len(like), like.dtype, device)
         if share:
-            return cls(TopK(share, *shape), 0.7 * math.sqrt(share))
-        return cls(Quantizer(str(compression), *shape), 1.0)
+            return cls(TopK(share, *shape), 0.7 * math.sqrt(share), device)
+        return cls(Quantizer(str(compression), *shape), 1.0, device)
+
+    @property
+    def message(self) -> np.dtype:
+        """The form in which a row travels."""
+        return np.dtype(self.coder.wire)
+
+    def to_wire(self, parts: Parts, rows: Array) -> ndarray:
+        """Fetch some nodes' messages from the device."""
+        messages = np.empty(len(rows), self.message)
+        for (name, *_), part in zip(self.coder.wire, parts, strict=True):
+            messages[name] = self.device.get(self.device.take(part, rows))
+        return messages
+
+    def from_wire(self, messages: ndarray) -> Parts:
+        parts = (messages[name] for name, *_ in self.coder.wire)
+        return tuple(
+            self.device.put(part.astype(np.int64 if part.dtype.kind == "u" else part.dtype))
+            for part in parts
+        )
 
 
 def _share_kept(compression: str | float | None) -> float | None:

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ...base import FitContext, Solver, with_parameters
 from ...compute._memory import check_memory
 from ...distributed import Communicator, Shard, unwrap
-from ...utils._checks import check_flag, check_integer, check_option, check_real
-from .._base import BaseDPSGD
+from ...utils._checks import check_flag, check_option, check_real
+from .._base import BaseDPSGD, check_early_stopping
 from .._features import align_features
 from .._targets import read_targets, refuse_masked
 from ._losses import Loss
@@ -91,13 +91,7 @@ class LinearDPSGD(BaseDPSGD, ABC):
             check_real("tol", self.tol)
         check_flag("fit_intercept", self.fit_intercept)
         check_flag("precondition", self.precondition)
-        check_flag("early_stopping", self.early_stopping)
-        check_integer("n_iter_no_change", self.n_iter_no_change)
-        check_real("validation_fraction", self.validation_fraction, positive=True)
-        if self.validation_fraction >= 1:
-            raise ValueError(
-                f"validation_fraction must be below 1, got {self.validation_fraction}."
-            )
+        check_early_stopping(self)
 
     def _read_training_data(
         self, X: Any, y: Any, context: FitContext, **arguments: Any

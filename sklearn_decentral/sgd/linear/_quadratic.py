@@ -175,7 +175,7 @@ class Refinement(Problem):
             refine(self.model, x[part], (order, starts[part], ends[part]), out[part])
 
         run_each(work, self._parts)
-        return 0
+        return np.zeros(len(x)), out
 
     def run_at_once(self, x: ndarray, batches: Any, rule: Any) -> bool:
         if len(self._parts) == 1:

@@ -1,6 +1,5 @@
 """From a linear estimator's parameters and rows to a solver, and from its result to attributes."""
 
-import math
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from ...distributed import Communicator, Snapshot
 from ...utils._checks import is_auto
 from .._base import ROUNDS_AN_EPOCH, TrainingRows
 from .._solver import Validation
+from .._targets import hold_out
 from ._losses import (
     EXACT,
     HINGE,
@@ -144,13 +144,10 @@ class LinearSetup:
     def _hold_out(self) -> None:
         """Give a stratified share of the rows no weight, which spares a copy of the others."""
         data, n_rows, loss = self._data, self._data.X.shape[0], self._data.loss
-        n_held = min(math.ceil(self._estimator.validation_fraction * n_rows), max(n_rows - 1, 0))
-        shuffled = np.random.default_rng(self._context.seed).permutation(n_rows)
-        by_target = shuffled[loss.targets[shuffled].argsort(kind="stable")]
-        held = np.sort(by_target[(2 * np.arange(n_held) + 1) * n_rows // (2 * max(n_held, 1))])
+        held = hold_out(loss.targets, self._estimator.validation_fraction, self._context.seed)
         weights = loss.weights if len(loss.weights) else np.ones(n_rows)
         data.validation = data.X[held], Loss(loss.kind, loss.targets[held], weights[held])
-        data.loss = loss._replace(weights=weights * (n_rows / max(n_rows - n_held, 1)))
+        data.loss = loss._replace(weights=weights * (n_rows / max(n_rows - len(held), 1)))
         data.loss.weights[held] = 0
 
     def _find_scales(self, ridge: float) -> Scales:

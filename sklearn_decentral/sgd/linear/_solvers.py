@@ -208,7 +208,7 @@ class NewtonGossip(LinearSolver):
             self.objective, self.quadratic, start, slots[:, 2:] * trainer.nodes.count
         )
         trainer.run(problem, slots[:, 0].astype(int), bounds, sizes)
-        average = trainer.nodes.average(trainer.x)
+        average = trainer.average()
         if np.linalg.norm(average) < 4 * self.n_steps:
             distances = squared_distances(trainer.x, average) * length**2
             return length * average.astype(float).reshape(target.shape), distances
@@ -252,12 +252,14 @@ class PlainGradients(Problem):
         np.divide(sums[:, N_SUMS:], objective.batches.mean_size, out=out, casting="same_kind")
         out[:, :-n_outputs] += objective.l2 * x[:, :-n_outputs]
         out[:, -n_outputs:] *= objective.fit_intercept
-        return 0
+        return np.zeros(len(x)), out
 
-    def after_step(self, x: ndarray, step_size: float) -> None:
-        if limit := step_size * self._objective.l1:
+    def after_step(self, x: ndarray, step_size: float | ndarray) -> ndarray:
+        if self._objective.l1:
+            limit = step_size * self._objective.l1
             coefficients = x[:, : -x.shape[1] // (self._objective.n_features + 1)]
             coefficients -= coefficients.clip(-limit, limit)
+        return x
 
 
 class PlainDescent(LinearSolver, Descent):

@@ -1,174 +1,163 @@
-"""A Keras model as the training loop sees it: one flat vector of parameters for each node."""
+"""A network as the training loop sees it: one flat row of numbers for each node."""
 
-from collections.abc import Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-import keras
 import numpy as np
-import tensorflow as tf
 from numpy import ndarray
 
 from ...compute._threads import run_each, split_evenly
 from .._batches import Batches
 from .._trainer import Problem
-from ._network import Network, assign, count_numbers, flatten, unflatten
-from ._outputs import constrained
+from ..algorithms._device import Array, Device
+from ._network import Loss
+from ._samples import Inputs, Samples, for_each
 
 # Where a step replaces a value, gossip that overlaps it would make the nodes swing ever further
 # apart. Giving each of the two half its effect is stable for any mixing matrix.
-_STABLE_SHARE = 0.5
+STABLE_SHARE = 0.5
+_SHARE_FOR_DATA = 0.5  # Of a device's free memory.
 
 
-def _join(tensors: Sequence[Any], like: Any) -> Any:
-    return tf.concat([like[:0], *(tf.cast(tf.reshape(t, [-1]), like.dtype) for t in tensors)], 0)
+class Examples(NamedTuple):
+    samples: Samples
+    targets: ndarray
+    weights: ndarray  # Empty if all are 1.
+
+    def select(self, rows: ndarray) -> "Examples":
+        weights = self.weights[rows] if len(self.weights) else self.weights
+        return Examples(self.samples.select(rows), self.targets[rows], weights)
 
 
-class KerasProblem(Problem):
-    """Parameters are the trainable weights, then the statistics that a training call updates.
+class Batch(NamedTuple):
+    """A node's rows, on the device."""
 
-    Frozen weights stay in the model, and are never sent. ``network`` serves only as a graph to
+    inputs: Inputs
+    targets: Array
+    weights: Array
+
+
+class Evaluation(NamedTuple):
+    """What a node's batch gives."""
+
+    loss: Array  # The sum.
+    gradient: Array  # A whole row. None if it was written to the host's row that was offered.
+    statistics: Array
+    rewritten: Array = None  # What the call itself added to the trainable weights.
+
+
+class NetworkProblem(Problem, ABC):
+    """A row holds the trainable weights, then the statistics that a training call updates.
+
+    Frozen weights stay in the model, and are never sent. ``network`` serves only as a function to
     evaluate, and should not be used for anything else afterwards.
     """
 
+    start: ndarray
+    n_trainable: int
+
     def __init__(
         self,
-        network: Network,
-        X: ndarray,
-        codes: ndarray,
-        weights: ndarray,
+        network: Any,
+        examples: Examples,
+        loss: Loss,
         batches: Batches,
+        device: Device,
         n_threads: int,
     ) -> None:
-        self._network, self._batches, self._X, self._codes = network, batches, X, codes
-        self._weights = (weights if len(weights) else np.ones(len(X))).astype(network.dtype)
-        model, own = network.model, batches.nodes.own
-        weight_numbers = {id(v): number for number, v in enumerate(model.weights)}
-        self._seeds = [v for v in model.non_trainable_variables if id(v) not in weight_numbers]
-        updated = self._find_updated()
-        self._statistics = [v for v in updated if id(v) in weight_numbers and not v.trainable]
-        # Some layers, such as SpectralNormalization, assign to trainable weights in their call.
-        self._rewrites = any(v.trainable for v in updated)
-        self._variables = [*model.trainable_variables, *self._statistics]
-        self._numbers = [weight_numbers[id(v)] for v in self._variables]
-        self._n_trainable = sum(map(count_numbers, model.trainable_variables))
-        self.start = flatten(self._variables, network.dtype)
-        self._memory = self._shorten_memory()
-        self._inflow = np.empty((len(own), len(self._memory)), network.dtype)
-        self._rewritten = np.empty((len(own), self._n_trainable * self._rewrites), network.dtype)
-        self._constrained = None
-        if any(v.constraint is not None for v in model.trainable_variables):
-            self._constrained = tf.function(self._trace_constraints)
-        _ = network.output_kind  # It cannot be found while a graph is traced.
+        self.network, self.loss, self.batches, self.device = network, loss, batches, device
+        self.n_threads, n_own = n_threads, len(batches.nodes.own)
         # Nodes that ran at once would multiply a GPU's memory use, and gain nothing.
-        n_parts = 1 if tf.config.get_visible_devices("GPU") else min(n_threads, len(own))
-        self._parts = split_evenly(len(own), max(n_parts, 1))
-        self._step = tf.function(self._trace_step).get_concrete_function(
-            tf.TensorSpec(self.start.shape, network.dtype),
-            network.input_spec,
-            tf.TensorSpec([None], tf.int64),
-            tf.TensorSpec([None], network.dtype),
-            tf.TensorSpec([len(self._seeds), 2], tf.int64),
-        )
+        self.parts = split_evenly(n_own, max(min(n_threads, n_own), 1) if device.is_host else 1)
+        self._memory = device.put(self.lay_out())
+        self._samples, targets, weights = examples
+        weights = (weights if len(weights) else np.ones(len(targets))).astype(network.dtype)
+        targets = targets.astype(np.int64 if network.signature.classifies else network.dtype)
+        self._targets, self._weights = device.put(targets), device.put(weights)
+        self._resident = None
+        if self._samples.n_bytes < _SHARE_FOR_DATA * device.free_bytes():
+            self._resident = for_each(self._samples.inputs, device.put)
 
-    def export(self, parameters: ndarray, network: Network) -> None:
-        """Give a network of the same architecture these parameters, and the frozen weights."""
-        if self._batches.nodes.count > 1:  # A mean of unit vectors, for one, is shorter.
-            self.constrain((parameters := parameters.copy())[None])
-        model, network.output_kind = network.model, self._network.output_kind
-        model.set_weights(self._network.model.get_weights())
-        weights = model.weights
-        assign([weights[number] for number in self._numbers], parameters)
-
-    def gradients(
-        self, x: ndarray, order: ndarray, starts: ndarray, ends: ndarray, out: ndarray
-    ) -> ndarray:
-        losses, n = np.zeros(len(x)), self._n_trainable
-
-        def evaluate(part: slice) -> None:
-            for i in range(part.start, part.stop):
-                rows, statistics = order[starts[i] : ends[i]], x[i, n:]
-                out[i] = self._rewritten[i] = 0
-                if len(rows):
-                    arguments = (
-                        x[i],
-                        self._X[rows].astype(self._network.input_dtype, copy=False),
-                        self._codes[rows].astype(np.int64, copy=False),
-                        self._weights[rows],
-                        self._streams[i].integers(2**30, size=(len(self._seeds), 2)),
-                    )
-                    results = self._step(*map(tf.constant, arguments))
-                    losses[i], out[i, :n], self._rewritten[i], statistics = map(np.asarray, results)
-                self._inflow[i] = statistics - self._memory * x[i, n:]
-
-        run_each(evaluate, self._parts)
-        return losses
-
-    def start_epoch(self, epoch: int) -> None:
-        """Set the random streams, so that a resumed fit has the same."""
-        seed, own = self._batches.seed, self._batches.nodes.own
-        self._streams = [np.random.default_rng([seed, node, epoch, 1]) for node in own]
-
-    def after_step(self, x: ndarray, step_size: float) -> None:
-        """Blend the batch's statistics into those that gossip may have changed meanwhile."""
-        statistics = x[:, self._n_trainable :]
-        statistics *= self._memory
-        statistics += self._inflow
-        if self._rewrites:
-            share = _STABLE_SHARE if self._batches.nodes.count > 1 else 1
-            x[:, : self._n_trainable] += share * self._rewritten
-
-    def constrain(self, x: ndarray) -> None:
-        if self._constrained is not None:
-            for row in x:
-                row[: self._n_trainable] = self._constrained(tf.constant(row)).numpy()
-
-    def _find_updated(self) -> list[Any]:
-        model = self._network.model
-        variables = [*model.trainable_variables, *model.non_trainable_variables]
-        before = [tf.convert_to_tensor(v) for v in variables]
-        with keras.StatelessScope(list(zip(variables, before, strict=True))) as scope:
-            model(self._network.blank_rows(), training=True)
-        states = zip(variables, before, strict=True)
-        return [v for v, old in states if scope.get_current_value(v) is not old]
-
-    def _shorten_memory(self) -> ndarray:
-        """Return the share of each statistic that survives a step.
+    @abstractmethod
+    def lay_out(self) -> ndarray:
+        """Set ``start`` and ``n_trainable``. Return the share of each statistic that a step keeps.
 
         A step consumes a batch on every node. Forgetting for only one of them would leave the
         statistics of a short fit near their initial values.
         """
-        memory = {}
-        for layer in self._network.model._flatten_layers():
-            if isinstance(layer, keras.layers.BatchNormalization) and layer.built:
-                layer.momentum **= self._batches.nodes.count
-                memory[id(layer.moving_mean)] = memory[id(layer.moving_variance)] = layer.momentum
-        shares = [memory.get(id(v), _STABLE_SHARE) for v in self._statistics]
-        return np.array(shares, self._network.dtype).repeat(
-            [count_numbers(v) for v in self._statistics]
-        )
 
-    def _trace_constraints(self, x: Any) -> Any:
-        pairs = zip(self._variables, unflatten(x, self._variables), strict=True)
-        return _join([constrained(v, value) for v, value in pairs if v.trainable], x)
+    @abstractmethod
+    def evaluate(
+        self, part: int, row: Array, batch: Batch, stream: np.random.Generator, out: Array
+    ) -> Evaluation:
+        """Differentiate a batch's loss over ``batches.mean_size``, on the thread of a part."""
 
-    def _trace_step(self, x: Any, X: Any, codes: Any, weights: Any, seeds: Any) -> tuple[Any, ...]:
-        model = self._network.model
-        values = dict(zip(map(id, self._variables), unflatten(x, self._variables), strict=True))
-        values |= {id(v): tf.cast(seeds[k], v.dtype) for k, v in enumerate(self._seeds)}
-        variables = [*model.trainable_variables, *model.non_trainable_variables]
-        state = [(v, values.get(id(v), v.value)) for v in variables]
-        with keras.StatelessScope(state, collect_losses=True) as scope:
-            outputs, penalties = model(X, training=True), model.losses
-        trainable = [scope.get_current_value(v) for v in model.trainable_variables]
-        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
-            codes, self._network.logits(outputs)
-        )
-        # Each row carries the penalty once, so uneven batches keep its balance with the loss.
-        penalty = sum(tf.cast(tf.reduce_sum(term), x.dtype) for term in penalties)
-        total = tf.reduce_sum(weights * losses + penalty)
-        gradients = tf.gradients(
-            total / self._batches.mean_size, trainable, unconnected_gradients="zero"
-        )
-        rewritten = _join(trainable, x) - x[: self._n_trainable] if self._rewrites else x[:0]
-        statistics = [scope.get_current_value(v) for v in self._statistics]
-        return total, _join(gradients, x), rewritten, _join(statistics, x)
+    @abstractmethod
+    def export(self, row: ndarray, network: Any) -> None:
+        """Give a network of the same architecture these parameters, and the frozen weights."""
+
+    @contextmanager
+    def epoch(self, number: int) -> Iterator[None]:
+        """Set the random streams, so that a resumed fit has the same."""
+        seed, own = self.batches.seed, self.batches.nodes.own
+        self._streams = [np.random.default_rng([seed, node, number, 1]) for node in own]
+        self._order: Any = None
+        yield
+
+    def gradients(
+        self, x: Array, order: ndarray, starts: ndarray, ends: ndarray, out: Array
+    ) -> tuple[Array, Array]:
+        device, n = self.device, self.n_trainable
+        if self._order is None:  # Once an epoch, so that no step waits for a transfer.
+            self._order = device.put(order), device.put(self._samples.locate(order))
+        if not len(x):
+            return device.sum(x, 1), out
+        # Stored data may not be read from several threads.
+        batches = [self._fetch(order, slice(*pair)) for pair in zip(starts, ends, strict=True)]
+
+        def evaluate(part: int, i: int) -> Evaluation:
+            if starts[i] == ends[i]:
+                zeros = device.zeros_like(x[i])
+                return Evaluation(zeros[0], zeros, x[i, n:])
+            return self.evaluate(part, x[i], batches[i], self._streams[i], out[i])
+
+        def work(part: int) -> list[Evaluation]:
+            results = [evaluate(part, i) for i in range(len(x))[self.parts[part]]]
+            for i, result in enumerate(results, self.parts[part].start):
+                if device.is_host and result.gradient is not None:
+                    out[i] = result.gradient
+            return results
+
+        results = [result for some in run_each(work, range(len(self.parts))) for result in some]
+        if not device.is_host:
+            out = device.join([result.gradient[None] for result in results])
+        self._inflow, self._rewritten = None, None
+        if len(self._memory):
+            self._inflow = device.join([r.statistics[None] for r in results])
+            self._inflow -= self._memory * x[:, n:]
+        if any(result.rewritten is not None for result in results):
+            none = device.zeros_like(x[:1, :n])
+            changes = [none if r.rewritten is None else r.rewritten[None] for r in results]
+            self._rewritten = device.join(changes)
+        return device.join([device.reshape(result.loss, 1) for result in results]), out
+
+    def after_step(self, x: Array, step_size: float | ndarray) -> Array:
+        """Blend the batch's statistics into those that gossip may have changed meanwhile."""
+        device, n = self.device, self.n_trainable
+        if len(x) and self._inflow is not None:
+            x = device.add_to_columns(x, n, self._inflow + (self._memory - 1) * x[:, n:])
+        if len(x) and self._rewritten is not None:
+            share = STABLE_SHARE if self.batches.nodes.count > 1 else 1
+            x = device.add_to_columns(x, 0, share * self._rewritten)
+        return x
+
+    def _fetch(self, order: ndarray, span: slice) -> Batch:
+        device, (rows, places) = self.device, self._order
+        if self._resident:
+            inputs = for_each(self._resident, lambda values: device.take(values, places[span]))
+        else:
+            inputs = for_each(self._samples.take(order[span]), device.put)
+        own = rows[span]
+        return Batch(inputs, device.take(self._targets, own), device.take(self._weights, own))

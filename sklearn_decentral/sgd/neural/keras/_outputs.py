@@ -25,7 +25,10 @@ def find_kind(model: Any, blank_rows: Any) -> Kind:
     others = [v.value for v in model.non_trainable_variables]
     for scale in _PROBE_SCALES:
         # Below 1, so that an embedding finds token 0.
-        rows = tf.cast(0.9 * generator.random(tuple(blank_rows.shape)), blank_rows.dtype)
+        rows = tf.nest.map_structure(
+            lambda zeros: tf.cast(0.9 * generator.random(tuple(zeros.shape)), zeros.dtype),
+            blank_rows,
+        )
         draws = [generator.standard_normal(v.shape, np.float32) for v in model.trainable_variables]
         for factor in (scale, -scale):  # A ReLU may be dead for one sign.
             weights = [

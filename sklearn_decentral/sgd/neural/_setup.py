@@ -1,0 +1,153 @@
+"""From a network estimator's parameters and rows to a solver."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ...base import Attributes, FitContext
+from ...distributed import Communicator, describe_settings, fingerprint
+from ...utils._checks import is_auto
+from .._base import TrainingRows
+from .._solver import Validation
+from .._targets import hold_out
+from ..algorithms._optimizer import Rule
+from ._descent import NetworkDescent
+from ._network import Network
+from ._problem import Examples
+
+_STEP_WITHOUT_MOMENTUM, _LARGEST_SGD_STEP = 0.5, 0.1
+_ADAM_STEP, _ADAM_ROWS, _LARGEST_ADAM_STEP = 1e-3, 8, 1e-2
+_WARM_UP = 0.1
+_ADAMW_DECAY = 0.01
+_SMALLEST_BATCH, _FEWEST_STEPS = 8, 16
+_LARGEST_BATCH = {"sgd": 32, "adam": 64, "adamw": 64}
+
+
+@dataclass(kw_only=True)
+class NetworkRows(TrainingRows):
+    validation: Examples | None = None
+    validation_container: Any = None
+
+
+class NetworkSetup:
+    def __init__(self, estimator: Any, data: NetworkRows, context: FitContext) -> None:
+        self._estimator, self._data, self._context = estimator, data, context
+        self._build = partial(estimator._build_network, data, context.seed)
+        self._optimizer = estimator._choose_optimizer()
+
+    def solver(self) -> NetworkDescent:
+        estimator, data, context = self._estimator, self._data, self._context
+        working = self._build_the_same_on_all_ranks()
+        examples = self._split()
+        with context.comm.together(), working.seeded(context.seed):
+            device = working.find_device(estimator.device)
+            n_bytes = sum(weights.nbytes for weights in working.get_weights())
+            trainer = estimator._build_trainer(data, context, n_bytes, self._batch_size, device)
+            self._problem = problem = working.make_problem(
+                examples, estimator.loss, trainer.batches, device, context.n_threads
+            )
+        mean_weight = trainer.batches.mean_weight(examples.weights)
+        trainer.rule = self._choose_rule()
+        step_size = self._choose_step_size(mean_weight)
+        solver = NetworkDescent(trainer, problem, problem.start, step_size, estimator.max_iter)
+        solver.describe_model, solver.converged = self._describe, True
+        solver.make_model = lambda row: self._export(row).model
+        solver.keeps_nodes = estimator.keep_nodes
+        guess = estimator._loss_of_guessing(data, context.holders)
+        solver.loss_of_guessing = math.inf if callable(estimator.loss) else mean_weight * guess
+        if data.validation:
+            patience = estimator.n_iter_no_change if estimator.early_stopping else None
+            judge = partial(self._validation_loss, self._build(), data.validation)
+            solver.validation = Validation(judge, patience, estimator.tol)
+        return solver
+
+    def _build_the_same_on_all_ranks(self) -> Network:
+        """Give all ranks the first one's weights, unless they have them."""
+        comm = self._context.comm
+        with comm.together() as networks:
+            network = self._build()
+            if network.model is self._build().model:
+                raise ValueError("build_model must return a new model each time it is called.")
+            if self._data.continues:
+                network.set_weights(self._estimator._network.get_weights())
+            weights = network.get_weights()
+            shapes = {
+                "the shape of a sample": network.signature.sample_shape,
+                "the list of the weights' shapes": [array.shape for array in weights],
+            }
+            networks.own = describe_settings(shapes), comm.size > 1 and fingerprint(weights)
+        described, prints = zip(*networks.all, strict=True)
+        comm.require_same("models", dict(enumerate(described)))
+        if len(set(prints)) > 1:
+            network.set_weights(_broadcast(comm, weights))
+        return network
+
+    def _split(self) -> Examples:
+        """Return the rows to train on, after setting some aside if early stopping needs them."""
+        estimator, data, context = self._estimator, self._data, self._context
+        examples = Examples(data.X, data.targets, data.weights)
+        if estimator.early_stopping and not data.validation:
+            strata = data.targets if data.targets.ndim == 1 else data.targets[:, 0]
+            held = hold_out(strata, estimator.validation_fraction, context.seed)
+            data.validation = examples.select(held)
+            examples = examples.select(np.setdiff1d(np.arange(len(strata)), held))
+            data.X = examples.samples
+            if data.rows_by_rank:
+                data.rows_by_rank = context.holders.share(len(data.X))
+        return examples
+
+    def _batch_size(self, rows_a_node: int) -> int:
+        size = max(rows_a_node // _FEWEST_STEPS, _SMALLEST_BATCH)
+        return min(size, _LARGEST_BATCH[self._optimizer])
+
+    def _choose_rule(self) -> Rule:
+        estimator, name = self._estimator, self._optimizer
+        decay = estimator.weight_decay
+        decay = _ADAMW_DECAY * (name == "adamw") if is_auto(decay) else float(decay)
+        warms_up = name != "sgd" and is_auto(estimator.step_size)
+        return Rule(name, decay, self._problem.n_trainable, _WARM_UP * warms_up)
+
+    def _choose_step_size(self, mean_weight: float) -> float:
+        estimator, batches = self._estimator, self._problem.batches
+        if not is_auto(estimator.step_size):
+            return float(estimator.step_size)
+        if self._optimizer == "sgd":
+            usual = _STEP_WITHOUT_MOMENTUM * (1 - estimator.momentum)
+            return min(_LARGEST_SGD_STEP, usual) / mean_weight
+        # Adam's step may grow with the root of the rows that it is taken on.
+        rows = batches.nodes.count * batches.mean_size
+        return min(_ADAM_STEP * math.sqrt(max(rows / _ADAM_ROWS, 1)), _LARGEST_ADAM_STEP)
+
+    def _export(self, row: ndarray) -> Network:
+        self._problem.export(row, network := self._build())
+        return network
+
+    def _describe(self, row: ndarray) -> Attributes:
+        network = self._export(row)
+        model = {"model_": network.model, "_network": network, "_output_kind": network.output_kind}
+        return self._data.attributes | model | {"optimizer_": self._optimizer}
+
+    def _validation_loss(self, network: Network, examples: Examples, row: ndarray) -> float:
+        samples, targets, weights = examples
+        weights, holders = weights if len(weights) else np.ones(len(targets)), self._context.holders
+        with holders.together():
+            self._problem.export(row, network)
+            losses = np.zeros(0)
+            if len(samples):
+                losses = network.measure(self._estimator.loss, network.predict(samples), targets)
+        total, weight = holders.sum(np.array([losses @ weights, weights.sum()], float))
+        if not weight:
+            self._context.comm.refuse(ValueError("No validation row has a weight. Add some rows."))
+        return float(total / weight)
+
+
+def _broadcast(comm: Communicator, arrays: list[ndarray]) -> list[ndarray]:
+    """Send arrays of any types in one message."""
+    pieces = [np.ravel(array).view(np.uint8) for array in arrays]
+    whole = comm.backend.broadcast(np.concatenate(pieces))
+    pieces = np.split(whole, np.cumsum([len(piece) for piece in pieces])[:-1])
+    return [p.copy().view(a.dtype).reshape(a.shape) for p, a in zip(pieces, arrays, strict=True)]

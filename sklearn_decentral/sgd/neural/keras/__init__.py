@@ -1,0 +1,1 @@
+"""The adapter for Keras. Importing any of its modules loads TensorFlow."""

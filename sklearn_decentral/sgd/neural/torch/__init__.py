@@ -1,0 +1,1 @@
+"""The adapter for PyTorch. Importing any of its modules loads PyTorch."""
