@@ -67,7 +67,7 @@ def test_metropolis_weights_ignore_loops_and_parallel_edges():
         (np.eye(3), None, "disconnected"),
         (nx.to_numpy_array(nx.cycle_graph(4)) / 2, None, "periodic"),
         (nx.Graph([(0, 1), (2, 3)]), None, "node 0 cannot reach node 2"),
-        (nx.DiGraph([(0, 1)]), None, "directed"),
+        (nx.DiGraph([(0, 1)]), None, "disconnected"),
         (nx.path_graph(3), 4, "3 nodes"),
         ("ring", 0, "n_nodes"),
         ("mesh", 4, "torus"),

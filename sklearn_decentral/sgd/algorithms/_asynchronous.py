@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import csr_array, diags_array
 
-from ...backends import BackendTimeoutError
+from ...backends._connection import BackendTimeoutError
 from ...distributed import Communicator, Nodes
 from ...topology import Topology
 from ._device import Array, Device

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from sklearn_decentral import DPSGDTorchClassifier
+
+from ...launch import launch, require
+from .frameworks import Torch, X, y
+
+
+@pytest.fixture(autouse=True)
+def torch():
+    require("torch")
+    import torch
+
+    return torch
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW"])
+def test_one_node_equals_pytorchs_own_training(torch, name):
+    def build():
+        nn = torch.nn
+        torch.manual_seed(0)
+        first = nn.Conv2d(2, 3, 2, bias=False), nn.BatchNorm2d(3), nn.Tanh(), nn.Flatten()
+        return nn.Sequential(*first, nn.Linear(12, 3)).double()
+
+    images = np.random.default_rng(0).normal(size=(96, 2, 3, 3))
+    model = DPSGDTorchClassifier(build, optimizer=name.lower(), step_size=0.05, weight_decay=0.1)
+    model.set_params(n_nodes=1, batch_size=32, max_iter=2, shuffle=False, schedule="constant")
+    reference, momentum = build(), {"momentum": 0.9} if name == "SGD" else {}
+    optimizer = getattr(torch.optim, name)(reference.parameters(), 0.05, weight_decay=0.1, **momentum)
+    for rows in np.tile(np.arange(96).reshape(3, 32), (2, 1)):
+        optimizer.zero_grad()
+        outputs = reference(torch.tensor(images[rows]))
+        torch.nn.functional.cross_entropy(outputs, torch.tensor(y[rows])).backward()
+        optimizer.step()
+    assert_allclose(Torch.weights(model.fit(images, y).model_), Torch.weights(reference), atol=1e-8)
+
+
+def test_the_seed_alone_decides_and_global_state_stays(torch):
+    model = DPSGDTorchClassifier(Torch.stateful, max_iter=2, random_state=0, n_threads=1)
+    first = Torch.weights(model.fit(X, y).model_)
+    torch.rand(1)
+    state, n_threads = torch.get_rng_state(), torch.get_num_threads()
+    assert_array_equal(Torch.weights(model.set_params(n_threads=2).fit(X, y).model_), first)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.get_num_threads() == n_threads
+
+
+def test_tokens_beside_images_of_bytes(torch):
+    class Both(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.look = torch.nn.Embedding(3, 3), torch.nn.Conv2d(1, 3, 2)
+            self.last = torch.nn.LazyLinear(3)
+
+        def forward(self, token, image):
+            return self.words(token) + self.last(self.look(image).view(len(image), -1))
+
+    inputs = {"token": y, "image": np.ones((96, 1, 3, 3), np.uint8)}
+    assert DPSGDTorchClassifier(Both, max_iter=60, random_state=0).fit(inputs, y).score(inputs, y) == 1
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_probabilities_train_like_logits(torch, width):
+    def fit(ending):
+        model = DPSGDTorchClassifier(lambda: torch.nn.Sequential(torch.nn.Linear(3, width), ending))
+        return model.set_params(max_iter=3, random_state=0).fit(X, y == 0).predict_proba(X)
+
+    squash = torch.nn.Sigmoid() if width == 1 else torch.nn.Softmax(1)
+    assert_allclose(fit(squash), fit(torch.nn.Identity()), atol=1e-4)
+
+
+def test_ranks_give_the_serial_model():
+    launch("mpiexec", 3, "-m", "tests.sgd.neural.torch_on_every_rank")
