@@ -112,6 +112,12 @@ class Trainer:
             lightest = min(lightest, float(masses.min()))  # It takes the longest steps.
         return min(max(1 + lowest, 0.05), 2 / 3) * (1 + self.momentum) * lightest
 
+    @property
+    def _shares_gradients(self) -> bool:
+        """Adam is not linear, so a mean of its steps differs from its step on the mean gradient."""
+        is_plain = self.local_steps == 1 and self.compression is None
+        return self.algorithm in CENTRALIZED and self.rule.name != "sgd" and is_plain
+
     def place(self, start: ndarray) -> None:
         """Start all nodes from the same parameters."""
         nodes, device, codec = self.nodes, self.device, None
@@ -196,6 +202,8 @@ class Trainer:
 
             loss, gradient = problem.gradients(x, order, bounds[batch], bounds[batch + 1], gradient)
             losses.append(loss[None])
+            if self._shares_gradients:
+                gradient = self._mixers[0].start(gradient, spare)()
             if finish and not is_delayed:
                 x, spare, finish = finish(), x, None
             x = self._descend(problem, x, gradient, size, count)
@@ -203,7 +211,7 @@ class Trainer:
             if finish and ends_round:
                 x += _DELAYED_PACE * (finish() - sent)
                 finish = None
-            elif ends_round and self.algorithm != "dpsgd":
+            elif ends_round and self.algorithm != "dpsgd" and not self._shares_gradients:
                 x, spare = self._mix(x, spare, turn), x
             x = problem.constrain(x)
             self.n_rounds += ends_round

@@ -28,7 +28,7 @@ class Mixer(ABC):
 
     @abstractmethod
     def start(self, rows: Array, out: Array) -> Finish:
-        """Start a round. The function returned waits, and gives the mixed rows, maybe in ``out``."""
+        """Start a round. The function returned waits for the mixed rows. They may use ``out``."""
 
     def refresh(self) -> None:  # noqa: B027
         """Catch up after ``public`` was overwritten."""

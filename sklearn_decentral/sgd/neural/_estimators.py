@@ -84,7 +84,7 @@ _OF_REGRESSORS = {
     The first by default. A function gets outputs and targets, a column for each target, in the
     order of the framework's own losses, and returns each row's loss.
 scale_targets : bool or "auto", default="auto"
-    Whether the network learns standardized targets. "auto" does so unless the loss is a function.""",
+    Whether the network learns standardized targets. "auto" does for the built-in losses.""",
     "attributes": """target_mean_, target_scale_ : ndarray
     A prediction is the model's output times the scale, plus the mean.""",
 }

@@ -20,7 +20,7 @@ from ._network import Network
 from ._problem import Examples
 
 _STEP_WITHOUT_MOMENTUM, _LARGEST_SGD_STEP = 0.5, 0.1
-_ADAM_STEP, _ADAM_ROWS, _LARGEST_ADAM_STEP = 1e-3, 8, 1e-2
+_ADAM_REACH, _LARGEST_ADAM_STEP, _SMALLEST_SCALE = 6.0, 0.2, 0.01
 _WARM_UP = 0.1
 _ADAMW_DECAY = 0.01
 _SMALLEST_BATCH, _FEWEST_STEPS = 8, 16
@@ -118,9 +118,13 @@ class NetworkSetup:
         if self._optimizer == "sgd":
             usual = _STEP_WITHOUT_MOMENTUM * (1 - estimator.momentum)
             return min(_LARGEST_SGD_STEP, usual) / mean_weight
-        # Adam's step may grow with the root of the rows that it is taken on.
-        rows = batches.nodes.count * batches.mean_size
-        return min(_ADAM_STEP * math.sqrt(max(rows / _ADAM_ROWS, 1)), _LARGEST_ADAM_STEP)
+        # Adam moves each weight by about its step. So in a random walk over the whole fit, this one
+        # takes the finest layer's weights a few times as far as they are large.
+        matrices = [w for w in self._problem.network.get_weights() if w.ndim > 1 and w.any()]
+        scales = [np.sqrt(np.mean(np.square(weights, dtype=float))) for weights in matrices]
+        scale = max(float(min(scales, default=1)), _SMALLEST_SCALE)
+        step = _ADAM_REACH * scale / math.sqrt(estimator.max_iter * batches.n_steps)
+        return min(step, _LARGEST_ADAM_STEP)
 
     def _export(self, row: ndarray) -> Network:
         self._problem.export(row, network := self._build())

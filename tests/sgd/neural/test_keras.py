@@ -20,6 +20,7 @@ from .keras_on_every_rank import flat_weights, stateful_network
 
 X, y = make_blobs(96, centers=2 * np.eye(3), cluster_std=0.4, random_state=0)
 IN_ORDER = {"shuffle": False, "schedule": "constant", "local_steps": 1, "random_state": 0}
+IN_ORDER |= {"optimizer": "sgd", "algorithm": "dpsgd", "topology": "ring"}
 
 
 @pytest.fixture(autouse=True)

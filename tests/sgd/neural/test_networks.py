@@ -33,13 +33,15 @@ def transcribe(algorithm, optimizer, local_steps):
             rows = 24 * node + 8 * ((t - 1) % 3) + np.arange(8)
             errors = softmax(X[rows] @ x[node].reshape(3, 3), axis=1) - np.eye(3)[y[rows]]
             g[node] = (X[rows].T @ errors / 8).ravel()
+        if algorithm == "allreduce":
+            g[:] = g.mean(axis=0)
         if optimizer != "sgd":
             m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
             g = m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
         if algorithm == "dpsgd":
             x = W @ x - 0.1 * g
         elif algorithm == "allreduce":
-            x = np.tile((x - 0.1 * (g + 0.01 * x * (optimizer == "adamw"))).mean(0), (4, 1))
+            x = x - 0.1 * (g + 0.01 * x * (optimizer == "adamw"))
         elif algorithm == "push-sum":
             x, mass = SHARES @ (mass * x - 0.1 * g) / (SHARES @ mass), SHARES @ mass
         else:

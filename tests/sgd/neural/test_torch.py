@@ -28,7 +28,9 @@ def test_one_node_equals_pytorchs_own_training(torch, name):
     model = DPSGDTorchClassifier(build, optimizer=name.lower(), step_size=0.05, weight_decay=0.1)
     model.set_params(n_nodes=1, batch_size=32, max_iter=2, shuffle=False, schedule="constant")
     reference, momentum = build(), {"momentum": 0.9} if name == "SGD" else {}
-    optimizer = getattr(torch.optim, name)(reference.parameters(), 0.05, weight_decay=0.1, **momentum)
+    optimizer = getattr(torch.optim, name)(
+        reference.parameters(), 0.05, weight_decay=0.1, **momentum
+    )
     for rows in np.tile(np.arange(96).reshape(3, 32), (2, 1)):
         optimizer.zero_grad()
         outputs = reference(torch.tensor(images[rows]))
@@ -58,7 +60,9 @@ def test_tokens_beside_images_of_bytes(torch):
             return self.words(token) + self.last(self.look(image).view(len(image), -1))
 
     inputs = {"token": y, "image": np.ones((96, 1, 3, 3), np.uint8)}
-    assert DPSGDTorchClassifier(Both, max_iter=60, random_state=0).fit(inputs, y).score(inputs, y) == 1
+    assert (
+        DPSGDTorchClassifier(Both, max_iter=60, random_state=0).fit(inputs, y).score(inputs, y) == 1
+    )
 
 
 @pytest.mark.parametrize("width", [1, 2])
