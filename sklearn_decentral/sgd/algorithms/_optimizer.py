@@ -21,6 +21,7 @@ class Rule(NamedTuple):
     weight_decay: float = 0.0
     n_decayed: int = 0  # The first numbers of a row.
     warm_up: float = 0.0  # The share of a fit in which the step rises to its full size.
+    gains: ndarray | None = None  # Of Adam's step, for each number of a row.
 
 
 class Optimizer:
@@ -33,6 +34,8 @@ class Optimizer:
         self._rule, self.momentum, self._tracks, self._device = rule, momentum, tracks, device
         self._is_adam = rule.name != "sgd"
         self._parts = split_evenly(len(x), worthwhile_threads(8 * len(x) * x.shape[1], n_threads))
+        gains = np.ones(x.shape[1] * self._is_adam) if rule.gains is None else rule.gains
+        self._gains = device.put(gains.astype(momentum.dtype))
         self.velocity = self._squares = self._correction = self._round_sum = x[:0]
         self._names = ["velocity"] if momentum or self._is_adam else []
         self._names += ["_squares"] * self._is_adam + ["_correction", "_round_sum"] * tracks
@@ -67,7 +70,8 @@ class Optimizer:
             gain, floor = self._debias(count)
             numbers = np.array([self.momentum, _SECOND_MOMENTUM, step * gain, floor], dtype)
             arrays = x, gradient, self.velocity, self._squares
-            run_each(lambda i: descend_by_adam(*(a[i] for a in arrays), *numbers), self._parts)
+            shared = self._gains, *numbers
+            run_each(lambda i: descend_by_adam(*(a[i] for a in arrays), *shared), self._parts)
         else:
             sizes = self.momentum, dtype.type(step)
             run_each(lambda i: descend(x[i], gradient[i], self.velocity[i], *sizes), self._parts)
@@ -96,7 +100,7 @@ class Optimizer:
         self._squares *= _SECOND_MOMENTUM
         self._squares += (1 - _SECOND_MOMENTUM) * gradient * gradient
         gain, floor = self._debias(count)
-        return gain * self.velocity / (self._squares**0.5 + floor)
+        return (gain * self._gains) * self.velocity / (self._squares**0.5 + floor)
 
 
 @kernel
@@ -105,6 +109,7 @@ def descend_by_adam(
     gradient: ndarray,
     velocity: ndarray,
     squares: ndarray,
+    gains: ndarray,
     first: float,
     second: float,
     step: float,
@@ -120,7 +125,7 @@ def descend_by_adam(
             power = second * powers[j] + (one - second) * slopes[j] * slopes[j]
             means[j] = zero if abs(mean) < tiny else mean
             powers[j] = zero if power < tiny else power
-            row[j] -= step * mean / (np.sqrt(power) + floor)
+            row[j] -= step * gains[j] * mean / (np.sqrt(power) + floor)
 
 
 @kernel

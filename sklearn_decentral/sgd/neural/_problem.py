@@ -57,6 +57,7 @@ class NetworkProblem(Problem, ABC):
 
     start: ndarray
     n_trainable: int
+    shapes: list[tuple[int, ...]]  # Of the trainable weights.
 
     def __init__(
         self,
@@ -82,7 +83,7 @@ class NetworkProblem(Problem, ABC):
 
     @abstractmethod
     def lay_out(self) -> ndarray:
-        """Set ``start`` and ``n_trainable``. Return the share of each statistic that a step keeps.
+        """Set the three attributes above. Return the share of each statistic that a step keeps.
 
         A step consumes a batch on every node. Forgetting for only one of them would leave the
         statistics of a short fit near their initial values.

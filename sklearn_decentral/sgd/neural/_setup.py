@@ -20,7 +20,8 @@ from ._network import Network
 from ._problem import Examples
 
 _STEP_WITHOUT_MOMENTUM, _LARGEST_SGD_STEP = 0.5, 0.1
-_ADAM_REACH, _LARGEST_ADAM_STEP, _SMALLEST_SCALE = 6.0, 0.2, 0.01
+_ADAM_REACH, _LARGEST_SHARE = 6.0, 0.25  # Of the size of a layer's weights.
+_SMALLEST_SCALE, _LARGEST_SCALE = 0.01, 0.5
 _WARM_UP = 0.1
 _ADAMW_DECAY = 0.01
 _SMALLEST_BATCH, _FEWEST_STEPS = 8, 16
@@ -51,8 +52,7 @@ class NetworkSetup:
                 examples, estimator.loss, trainer.batches, device, context.n_threads
             )
         mean_weight = trainer.batches.mean_weight(examples.weights)
-        trainer.rule = self._choose_rule()
-        step_size = self._choose_step_size(mean_weight)
+        trainer.rule, step_size = self._choose_rule(mean_weight)
         solver = NetworkDescent(trainer, problem, problem.start, step_size, estimator.max_iter)
         solver.describe_model, solver.converged = self._describe, True
         solver.make_model = lambda row: self._export(row).model
@@ -104,27 +104,24 @@ class NetworkSetup:
         size = max(rows_a_node // _FEWEST_STEPS, _SMALLEST_BATCH)
         return min(size, _LARGEST_BATCH[self._optimizer])
 
-    def _choose_rule(self) -> Rule:
-        estimator, name = self._estimator, self._optimizer
+    def _choose_rule(self, mean_weight: float) -> tuple[Rule, float]:
+        """Return the optimizer's settings, and the step size."""
+        estimator, problem, name = self._estimator, self._problem, self._optimizer
         decay = estimator.weight_decay
         decay = _ADAMW_DECAY * (name == "adamw") if is_auto(decay) else float(decay)
-        warms_up = name != "sgd" and is_auto(estimator.step_size)
-        return Rule(name, decay, self._problem.n_trainable, _WARM_UP * warms_up)
-
-    def _choose_step_size(self, mean_weight: float) -> float:
-        estimator, batches = self._estimator, self._problem.batches
+        rule = Rule(name, decay, problem.n_trainable)
         if not is_auto(estimator.step_size):
-            return float(estimator.step_size)
-        if self._optimizer == "sgd":
+            return rule, float(estimator.step_size)
+        if name == "sgd":
             usual = _STEP_WITHOUT_MOMENTUM * (1 - estimator.momentum)
-            return min(_LARGEST_SGD_STEP, usual) / mean_weight
-        # Adam moves each weight by about its step. So in a random walk over the whole fit, this one
-        # takes the finest layer's weights a few times as far as they are large.
-        matrices = [w for w in self._problem.network.get_weights() if w.ndim > 1 and w.any()]
-        scales = [np.sqrt(np.mean(np.square(weights, dtype=float))) for weights in matrices]
-        scale = max(float(min(scales, default=1)), _SMALLEST_SCALE)
-        step = _ADAM_REACH * scale / math.sqrt(estimator.max_iter * batches.n_steps)
-        return min(step, _LARGEST_ADAM_STEP)
+            return rule, min(_LARGEST_SGD_STEP, usual) / mean_weight
+        # Adam moves each weight by about its step. So a random walk over the whole fit, with these
+        # steps, takes each layer's weights a few times as far as they are large.
+        scales = _measure_layers(problem.start, problem.shapes)
+        n_steps = estimator.max_iter * problem.batches.n_steps
+        share = min(_ADAM_REACH / math.sqrt(n_steps), _LARGEST_SHARE)
+        gains = scales / scales.min()
+        return rule._replace(warm_up=_WARM_UP, gains=gains), share * float(scales.min())
 
     def _export(self, row: ndarray) -> Network:
         self._problem.export(row, network := self._build())
@@ -147,6 +144,23 @@ class NetworkSetup:
         if not weight:
             self._context.comm.refuse(ValueError("No validation row has a weight. Add some rows."))
         return float(total / weight)
+
+
+def _measure_layers(row: ndarray, shapes: list[tuple[int, ...]]) -> ndarray:
+    """Return the size of its layer's weights for each number of a row.
+
+    A bias, or a matrix that starts as a constant, goes with the last random matrix before it.
+    """
+    scales, first, scale = np.empty_like(row), 0, 0.0
+    for shape in shapes:
+        weights = row[first : first + math.prod(shape)]
+        if len(shape) > 1 and len(weights) and weights.std():
+            scale = np.sqrt(np.mean(np.square(weights, dtype=float)))
+        scales[first : first + len(weights)] = scale
+        first += len(weights)
+    scales[first:] = scale
+    scales[scales == 0] = scales[scales > 0].min(initial=_LARGEST_SCALE)
+    return scales.clip(_SMALLEST_SCALE, _LARGEST_SCALE)
 
 
 def _broadcast(comm: Communicator, arrays: list[ndarray]) -> list[ndarray]:

@@ -33,6 +33,7 @@ class KerasProblem(NetworkProblem):
         self._variables = [*model.trainable_variables, *self._statistics]
         self._numbers = [weight_numbers[id(v)] for v in self._variables]
         self.n_trainable = sum(map(count_numbers, model.trainable_variables))
+        self.shapes = [tuple(v.shape) for v in model.trainable_variables]
         self.start = flatten(self._variables, network.dtype)
         memory = self._shorten_memory()
         self._constrained = None

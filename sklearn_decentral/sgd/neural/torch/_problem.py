@@ -43,6 +43,7 @@ class TorchProblem(NetworkProblem):
             self._layout.append((tensor.shape, torch.empty_like(tensor).stride(), length))
             length += tensor.numel()
         self.n_trainable = sum(tensor.numel() for tensor in weights)
+        self.shapes = [tuple(tensor.shape) for tensor in weights]
         self.start = np.empty(length, self.network.dtype)
         for view, tensor in zip(
             self._views(as_tensor(self.start)), weights + statistics, strict=True
