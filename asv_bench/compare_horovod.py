@@ -20,7 +20,7 @@ import numpy as np
 TARGET, WIDTHS, BATCH = 0.87, (784, 300, 128, 10), 128
 OURS = {
     "default": {},
-    "thrifty": {"algorithm": "dpsgd-delayed", "local_steps": 8, "compression": "int8"},
+    "thrifty": {"algorithm": "dpsgd-delayed", "local_steps": 4, "compression": "int8"},
 }
 # Whether it sends float16, and how many batches it accumulates.
 HOROVOD = {"guide": (False, 1)} | {f"tuned-{n}": (True, n) for n in (1, 2, 4, 8)}

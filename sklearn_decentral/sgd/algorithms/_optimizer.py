@@ -11,7 +11,7 @@ from ._device import Array, Device
 from ._mixing import Mixer
 
 OPTIMIZERS = ("sgd", "adam", "adamw")
-_SECOND_MOMENTUM, _EPSILON = 0.999, 1e-8  # As Kingma and Ba (2015) chose them.
+_EPSILON = 1e-8
 
 
 class Rule(NamedTuple):
@@ -20,6 +20,7 @@ class Rule(NamedTuple):
     name: str = "sgd"
     weight_decay: float = 0.0
     n_decayed: int = 0  # The first numbers of a row.
+    second_momentum: float = 0.999
     warm_up: float = 0.0  # The share of a fit in which the step rises to its full size.
     gains: ndarray | None = None  # Of Adam's step, for each number of a row.
 
@@ -68,7 +69,7 @@ class Optimizer:
             x -= step * self._direction(gradient, count)
         elif self._is_adam:
             gain, floor = self._debias(count)
-            numbers = np.array([self.momentum, _SECOND_MOMENTUM, step * gain, floor], dtype)
+            numbers = np.array([self.momentum, rule.second_momentum, step * gain, floor], dtype)
             arrays = x, gradient, self.velocity, self._squares
             shared = self._gains, *numbers
             run_each(lambda i: descend_by_adam(*(a[i] for a in arrays), *shared), self._parts)
@@ -85,7 +86,7 @@ class Optimizer:
 
     def _debias(self, count: int) -> tuple[float, float]:
         """Fold Adam's corrections for moments that start at 0 into its step and its epsilon."""
-        root = (1 - _SECOND_MOMENTUM**count) ** 0.5
+        root = (1 - self._rule.second_momentum**count) ** 0.5
         return root / (1 - float(self.momentum) ** count), root * _EPSILON
 
     def _direction(self, gradient: Array, count: int) -> Array:
@@ -97,8 +98,8 @@ class Optimizer:
         self.velocity += (1 - momentum) * gradient if self._is_adam else gradient
         if not self._is_adam:
             return self.velocity
-        self._squares *= _SECOND_MOMENTUM
-        self._squares += (1 - _SECOND_MOMENTUM) * gradient * gradient
+        self._squares *= self._rule.second_momentum
+        self._squares += (1 - self._rule.second_momentum) * gradient * gradient
         gain, floor = self._debias(count)
         return (gain * self._gains) * self.velocity / (self._squares**0.5 + floor)
 

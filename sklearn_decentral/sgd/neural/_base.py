@@ -131,7 +131,7 @@ class NetworkDPSGD(BaseDPSGD):
         return self.optimizer
 
     def _usual_algorithm(self, batches: Batches) -> str:
-        return "dpsgd" if batches.nodes_are_alike else "gradient-tracking"
+        return "dpsgd-step-first" if batches.nodes_are_alike else "gradient-tracking"
 
     def _usual_topology(self) -> str:
         return "ring" if self.algorithm == "asynchronous" else "one-peer-exponential"

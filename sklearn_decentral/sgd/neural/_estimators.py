@@ -22,7 +22,8 @@ optimizer : {{"adam", "adamw", "sgd", "auto"}}
     "auto" is Adam, or SGD if ``step_size`` is a number. It is the default of
     ``DPSGDKerasClassifier``, and "adam" that of the others.
 step_size : float or "auto", default="auto"
-    The largest step. "auto" suits inputs of about unit scale; with Adam it includes a warm-up.
+    The largest step. "auto" suits inputs of about unit scale; with Adam it warms up, and each
+    layer gets a step in proportion to its weights.
 schedule : {{"linear", "constant"}}, default="linear"
     Whether the step falls to zero.
 momentum : float, default=0.9
@@ -31,7 +32,7 @@ weight_decay : float or "auto", default="auto"
     AdamW shrinks the weights by it, and the others add it to the gradient as an L2 penalty.
     "auto" is 0.01 for AdamW, and else 0.
 batch_size : int or "auto", default="auto"
-    Rows that one node takes in a step. "auto" is 64, for SGD 32, or down to 8 for small data.
+    Rows that one node takes in a step. "auto" is 128, for SGD 32, or down to 8 for small data.
 local_steps : int or "auto", default="auto"
     Steps in a round of gossip.
 max_iter : int, default=20
@@ -39,8 +40,8 @@ max_iter : int, default=20
 topology : str, matrix, graph or Topology, default="auto"
     "auto" is "one-peer-exponential", or "ring" for an asynchronous fit.
 algorithm : str, default="auto"
-    "auto" is "dpsgd", "gradient-tracking" if the nodes' data may differ, or "push-sum" if the
-    graph needs it.
+    "auto" is "dpsgd-step-first", "gradient-tracking" if the nodes' data may differ, or
+    "push-sum" if the graph needs it.
 early_stopping : bool, default=False
     Stop when the validation loss has not fallen by the share ``tol`` in ``n_iter_no_change``
     epochs, and keep the best model. Without ``X_val``, ``validation_fraction`` of X is held out.

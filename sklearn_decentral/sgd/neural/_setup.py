@@ -20,12 +20,12 @@ from ._network import Network
 from ._problem import Examples
 
 _STEP_WITHOUT_MOMENTUM, _LARGEST_SGD_STEP = 0.5, 0.1
-_ADAM_REACH, _LARGEST_SHARE = 6.0, 0.25  # Of the size of a layer's weights.
+_ADAM_REACH, _LARGEST_SHARE = 12.0, 0.5  # Of the size of a layer's weights.
 _SMALLEST_SCALE, _LARGEST_SCALE = 0.01, 0.5
-_WARM_UP = 0.1
+_WARM_UP, _SECOND_MOMENTUM = 0.2, 0.95  # Long steps need a short memory of the gradients' size.
 _ADAMW_DECAY = 0.01
 _SMALLEST_BATCH, _FEWEST_STEPS = 8, 16
-_LARGEST_BATCH = {"sgd": 32, "adam": 64, "adamw": 64}
+_LARGEST_BATCH = {"sgd": 32, "adam": 128, "adamw": 128}
 
 
 @dataclass(kw_only=True)
@@ -120,8 +120,8 @@ class NetworkSetup:
         scales = _measure_layers(problem.start, problem.shapes)
         n_steps = estimator.max_iter * problem.batches.n_steps
         share = min(_ADAM_REACH / math.sqrt(n_steps), _LARGEST_SHARE)
-        gains = scales / scales.min()
-        return rule._replace(warm_up=_WARM_UP, gains=gains), share * float(scales.min())
+        rule = rule._replace(warm_up=_WARM_UP, second_momentum=_SECOND_MOMENTUM)
+        return rule._replace(gains=scales / scales.min()), share * float(scales.min())
 
     def _export(self, row: ndarray) -> Network:
         self._problem.export(row, network := self._build())
