@@ -20,7 +20,8 @@ import numpy as np
 TARGET, WIDTHS, BATCH = 0.87, (784, 300, 128, 10), 128
 OURS = {
     "default": {},
-    "thrifty": {"algorithm": "dpsgd-delayed", "local_steps": 4, "compression": "int8"},
+    "thrifty": {"local_steps": 4, "compression": "int8"},
+    "delayed": {"algorithm": "dpsgd-delayed", "local_steps": 2, "compression": "int8"},
 }
 # Whether it sends float16, and how many batches it accumulates.
 HOROVOD = {"guide": (False, 1)} | {f"tuned-{n}": (True, n) for n in (1, 2, 4, 8)}
@@ -41,15 +42,18 @@ def time_ours(settings, train, test):
     from sklearn_decentral import DPSGDKerasClassifier
     from sklearn_decentral.backends import get_backend
 
-    model = DPSGDKerasClassifier(partial(keras_mlp, WIDTHS[1]), backend="ring", **settings)
+    backend = get_backend("ring")
+    model = DPSGDKerasClassifier(partial(keras_mlp, WIDTHS[1]), backend=backend, **settings)
     model.set_params(max_iter=1, random_state=0).fit(*(part[:1024] for part in train))
-    for epochs in count(2):
-        get_backend("ring").barrier()
+    for epochs in count(3):
+        backend.barrier()
         start = time.perf_counter()
         model.set_params(max_iter=epochs).fit(*train)
         seconds = time.perf_counter() - start
         if (accuracy := model.score(*test)) >= TARGET:
             return seconds, accuracy, epochs
+        if rank == 0:
+            print(f"  {epochs} epochs: {seconds:.1f} s to {accuracy:.2%}", flush=True)
 
 
 def start_horovod(folder):

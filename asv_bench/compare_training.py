@@ -1,6 +1,6 @@
 """The default fit beside keras.fit or skorch, with Adam, on Fashion-MNIST.
 
-python asv_bench/compare_training.py keras|torch mlp|convnet [device] [repeats]
+python asv_bench/compare_training.py keras|torch mlp|convnet|resnet [device] [repeats]
 """
 
 import sys

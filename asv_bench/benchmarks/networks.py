@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -47,3 +48,26 @@ def torch_convnet():
     first = nn.Unflatten(1, (1, 28)), nn.Conv2d(1, 8, 3), nn.ReLU(), nn.MaxPool2d(2)
     second = nn.Conv2d(8, 16, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()
     return nn.Sequential(*first, *second, nn.Linear(400, 10))
+
+
+def torch_resnet():
+    """A ResNet-20, for a GPU."""
+    from torch import nn
+
+    def convolve(n_in, n_out, size=3, stride=1):
+        layer = nn.Conv2d(n_in, n_out, size, stride, size // 2, bias=False)
+        return nn.Sequential(layer, nn.BatchNorm2d(n_out))
+
+    class Block(nn.Module):
+        def __init__(self, n_in, n_out):
+            super().__init__()
+            first = convolve(n_in, n_out, stride=n_out // n_in)
+            self.path = nn.Sequential(first, nn.ReLU(), convolve(n_out, n_out))
+            self.shortcut = nn.Identity() if n_in == n_out else convolve(n_in, n_out, 1, 2)
+
+        def forward(self, rows):
+            return (self.path(rows) + self.shortcut(rows)).relu()
+
+    blocks = [Block(*widths) for widths in pairwise([16] * 4 + [32] * 3 + [64] * 3)]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
+    return nn.Sequential(nn.Unflatten(1, (1, 28)), convolve(1, 16), nn.ReLU(), *blocks, *head)

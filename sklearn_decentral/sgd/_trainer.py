@@ -238,7 +238,7 @@ class Trainer:
         x, device, pairs, n_steps = self.x, self.device, self._pairs, len(sizes)
         gradient, losses = device.zeros_like(x), []
         pairs.begin()
-        while len(x) and (not losses or pairs.mean_steps < n_steps):
+        while len(x) and (not losses or pairs.has_time(n_steps)):
             batch, position = pairs.n_steps_ever % n_steps, min(int(pairs.mean_steps), n_steps - 1)
             loss, gradient = problem.gradients(x, order, bounds[batch], bounds[batch + 1], gradient)
             losses.append(loss[None])

@@ -62,8 +62,16 @@ class AsynchronousGossip:
         """The slowest rank's pace, over this one's."""
         return float((self._steps[self._sizes > 0].min() + 1) / (self.n_steps_ever + 1))
 
+    def has_time(self, n_steps: int) -> bool:
+        """Tell whether another step would end before the nodes have taken ``n_steps`` on average.
+
+        It should take as long as the last one. If it ended later, all ranks would wait for it.
+        """
+        before, self._last_asked = self._last_asked, self.mean_steps
+        return 2 * self._last_asked - before <= n_steps
+
     def begin(self) -> None:
-        self._at_start = self._steps.copy()
+        self._at_start, self._last_asked = self._steps.copy(), 0.0
         self._asked: set[int] = set()
         self._done: set[int] = set()
         self._outbox: list[tuple[int, ndarray]] = []

@@ -1,8 +1,10 @@
 """The four network estimators. Each imports its framework only when it is used."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import KW_ONLY
 from textwrap import indent
+from typing import Any
 
 from ...base import with_parameters
 from ._network import Network
@@ -113,6 +115,16 @@ class _OnTorch:
         from .torch._network import TorchNetwork
 
         return TorchNetwork
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Store copies on the CPU, so that the pickle opens without a GPU."""
+        state = super().__getstate__()
+        assert isinstance(state, dict)
+        if "model_" in state:
+            nodes = state["node_models_"]
+            state["model_"] = deepcopy(state["model_"]).cpu()
+            state["node_models_"] = nodes and [deepcopy(model).cpu() for model in nodes]
+        return state
 
 
 @_documented(_OF_CLASSIFIERS)

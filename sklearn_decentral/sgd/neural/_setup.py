@@ -14,6 +14,7 @@ from ...utils._checks import is_auto
 from .._base import TrainingRows
 from .._solver import Validation
 from .._targets import hold_out
+from .._trainer import Trainer
 from ..algorithms._optimizer import Rule
 from ._descent import NetworkDescent
 from ._network import Network
@@ -52,7 +53,7 @@ class NetworkSetup:
                 examples, estimator.loss, trainer.batches, device, context.n_threads
             )
         mean_weight = trainer.batches.mean_weight(examples.weights)
-        trainer.rule, step_size = self._choose_rule(mean_weight)
+        trainer.rule, step_size = self._choose_rule(trainer, mean_weight)
         solver = NetworkDescent(trainer, problem, problem.start, step_size, estimator.max_iter)
         solver.describe_model, solver.converged = self._describe, True
         solver.make_model = lambda row: self._export(row).model
@@ -104,7 +105,7 @@ class NetworkSetup:
         size = max(rows_a_node // _FEWEST_STEPS, _SMALLEST_BATCH)
         return min(size, _LARGEST_BATCH[self._optimizer])
 
-    def _choose_rule(self, mean_weight: float) -> tuple[Rule, float]:
+    def _choose_rule(self, trainer: Trainer, mean_weight: float) -> tuple[Rule, float]:
         """Return the optimizer's settings, and the step size."""
         estimator, problem, name = self._estimator, self._problem, self._optimizer
         decay = estimator.weight_decay
@@ -119,7 +120,9 @@ class NetworkSetup:
         # steps, takes each layer's weights a few times as far as they are large.
         scales = _measure_layers(problem.start, problem.shapes)
         n_steps = estimator.max_iter * problem.batches.n_steps
-        share = min(_ADAM_REACH / math.sqrt(n_steps), _LARGEST_SHARE)
+        # The nodes must also stay close enough to be averaged, over the steps that they take alone.
+        n_alone = trainer.local_steps * (2 if trainer.algorithm == "dpsgd-delayed" else 1)
+        share = min(_ADAM_REACH / math.sqrt(n_steps), _LARGEST_SHARE / math.sqrt(n_alone))
         rule = rule._replace(warm_up=_WARM_UP, second_momentum=_SECOND_MOMENTUM)
         return rule._replace(gains=scales / scales.min()), share * float(scales.min())
 

@@ -114,7 +114,9 @@ def test_regressors_learn_several_targets_of_any_scale(framework):
     targets = np.column_stack([1e6 + 1e4 * X[:, 0], 1e-5 * np.abs(X[:, 1] - X[:, 2])])
     model = framework.Regressor(random_state=0).fit(X, targets)
     assert model.score(X, targets) > 0.95
-    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+    assert pickle.loads(pickle.dumps(model)).score(X, targets) == pytest.approx(
+        model.score(X, targets)
+    )
     assert model.set_params(loss="huber").fit(X, targets[:, 0]).predict(X).shape == (96,)
 
 

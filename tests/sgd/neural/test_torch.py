@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.utils.estimator_checks import check_estimator
 
 from sklearn_decentral import DPSGDTorchClassifier
 
@@ -77,3 +78,29 @@ def test_probabilities_train_like_logits(torch, width):
 
 def test_ranks_give_the_serial_model():
     launch("mpiexec", 3, "-m", "tests.sgd.neural.torch_on_every_rank")
+
+
+def test_steps_move_nothing_to_or_from_the_device(torch, monkeypatch):
+    from sklearn_decentral.sgd.neural.torch._device import TorchDevice
+
+    def counted(method):
+        return lambda device, array: moves.append(method) or method(device, array)
+
+    Torch.off_host(monkeypatch)
+    monkeypatch.setattr(TorchDevice, "free_bytes", lambda _: 1e9)
+    for name in "get", "put":
+        monkeypatch.setattr(TorchDevice, name, counted(getattr(TorchDevice, name)))
+    counts = []
+    for batch_size in 8, 2:
+        moves = []
+        model = DPSGDTorchClassifier(Torch.stateful, n_nodes=4, max_iter=1, compression="int8")
+        model.set_params(batch_size=batch_size, random_state=0).fit(X, y)
+        counts.append(len(moves))
+    assert counts[0] == counts[1] > 0
+
+
+@pytest.mark.parametrize("kind", [Torch.Classifier, Torch.Regressor])
+def test_scikit_learns_checks(kind):
+    stochastic = "Repeated rows make other batches than weighted ones."
+    excused = {"check_sample_weight_equivalence_on_dense_data": stochastic}
+    check_estimator(kind(n_nodes=2, max_iter=5), expected_failed_checks=excused, on_skip=None)
