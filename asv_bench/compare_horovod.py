@@ -124,6 +124,8 @@ def time_horovod(hvd, settings, train, test):
                 feed = {rows: test[0][rank::n_hosts], classes: test[1][rank::n_hosts]}
                 if (accuracy := session.run(n_right, feed) / len(test[0])) >= TARGET:
                     return seconds, accuracy, number / n_steps
+                if rank == 0:
+                    print(f"  {number + 1} steps: {seconds:.1f} s to {accuracy:.2%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -78,22 +78,20 @@ class Samples:
     def read(cls, X: Any) -> "Samples":
         """Validate an array, a stored array or data set, or a dict of these."""
 
+        given = unwrap(X)
+        is_several = isinstance(given, Mapping) and not issparse(given)  # A DOK matrix is a dict.
+        if is_several and not (given and all(isinstance(name, str) for name in given)):
+            raise ValueError(f"Several inputs need names, got a dict with the keys {list(given)}.")
+        options = {"ensure_2d": not is_several, "ensure_min_samples": int(not isinstance(X, Shard))}
+
         def check(values: Any) -> Any:
             if _is_stored(values):
                 return Stored(values)
             refuse_masked(X=values)
             # The dtype stays, so that images of bytes are widened only a batch at a time.
-            least, is_one = int(not isinstance(X, Shard)), not isinstance(unwrap(X), Mapping)
-            return check_array(
-                values, allow_nd=True, ensure_2d=is_one, ensure_min_samples=least, input_name="X"
-            )
+            return check_array(values, allow_nd=True, input_name="X", **options)
 
-        given = unwrap(X)
-        if isinstance(given, Mapping) and not (given and all(isinstance(n, str) for n in given)):
-            raise ValueError(f"Several inputs need names, got a dict with the keys {list(given)}.")
-        inputs = for_each(
-            dict(sorted(by_name(given).items(), key=lambda item: item[0] or "")), check
-        )
+        inputs = for_each(dict(sorted(given.items())) if is_several else {None: given}, check)
         if len(set((counts := for_each(inputs, lambda a: a.shape[0])).values())) > 1:
             raise ValueError(f"The inputs have different numbers of samples: {counts}.")
         return cls(inputs)

@@ -105,7 +105,7 @@ def test_a_checkpoint_resumes_every_state(framework, on_host, tmp_path, monkeypa
 def test_nodes_with_different_classes_match_allreduce(framework):
     images, digits = load_digits(return_X_y=True)
     rows = images[digits.argsort(kind="stable")] / 16, np.sort(digits)
-    model = framework.Classifier(n_nodes=16, shuffle=False, max_iter=8, random_state=0)
+    model = framework.Classifier(n_nodes=16, shuffle=False, random_state=0)
     central = clone(model).set_params(algorithm="allreduce").fit(*rows).score(*rows)
     assert model.fit(*rows).score(*rows) > max(central - 0.03, 0.9)
 
