@@ -236,7 +236,8 @@ class Trainer:
     ) -> ndarray:
         """Step at this rank's own pace, until all nodes together have taken their steps."""
         x, device, pairs, n_steps = self.x, self.device, self._pairs, len(sizes)
-        gradient, losses = device.zeros_like(x), []
+        gradient = device.zeros_like(x)
+        losses: list[Array] = []
         pairs.begin()
         while len(x) and (not losses or pairs.has_time(n_steps)):
             batch, position = pairs.n_steps_ever % n_steps, min(int(pairs.mean_steps), n_steps - 1)

@@ -47,6 +47,7 @@ class AsynchronousGossip:
         self._sizes = np.array([len(block) for block in nodes.blocks])
         self._others = [rank for rank in range(self._comm.size) if rank != self._comm.rank]
         self._steps = np.zeros(self._comm.size, np.int64)  # Of each rank, as last heard.
+        self._last_asked = 0.0  # What mean_steps was, at the last call of has_time.
 
     @property
     def n_steps_ever(self) -> int:

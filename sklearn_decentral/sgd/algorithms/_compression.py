@@ -37,7 +37,7 @@ class Quantizer:
         self._length, self._n_blocks = length, -(-length // _BLOCK)
         self._width = -(-length // self._n_blocks)
         self.block = np.dtype([("scale", dtype), ("values", kind, (self._width,))])
-        self.wire = [("scales", dtype, (self._n_blocks,))]
+        self.wire: list[Any] = [("scales", dtype, (self._n_blocks,))]
         self.wire += [("values", np.dtype(kind), (self._n_blocks, self._width))]
 
     def encode(self, rows: Array) -> Parts:

@@ -104,7 +104,7 @@ class NetworkDPSGD(BaseDPSGD):
 
     @cached_property
     def _network(self) -> Network:
-        network = self._adapter()(self.model_, self._signature(vars(self)))
+        network = self._adapter()(self.model_, self._signature(dict(vars(self))))
         network.output_kind = self._output_kind
         return network
 

@@ -1,7 +1,10 @@
+from contextlib import suppress
+from unittest import SkipTest
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from sklearn_decentral import DPSGDTorchClassifier
 
@@ -101,6 +104,20 @@ def test_steps_move_nothing_to_or_from_the_device(torch, monkeypatch):
 
 @pytest.mark.parametrize("kind", [Torch.Classifier, Torch.Regressor])
 def test_scikit_learns_checks(kind):
-    stochastic = "Repeated rows make other batches than weighted ones."
-    excused = {"check_sample_weight_equivalence_on_dense_data": stochastic}
-    check_estimator(kind(n_nodes=2, max_iter=5), expected_failed_checks=excused, on_skip=None)
+    # The second check takes 1,000 epochs, in which a network also learns the rows of tiny weight.
+    # test_class_weights_move_the_boundary stands in for it.
+    reasons = {
+        "check_sample_weight_equivalence_on_dense_data": "Repeated rows make other batches.",
+        "check_class_weight_classifiers": "It needs a model that cannot fit every row.",
+    }
+    model = kind(n_nodes=2, max_iter=5)
+    for estimator, check in estimator_checks_generator(model):
+        if check.func.__name__ not in reasons:
+            with suppress(SkipTest):
+                check(estimator)
+
+
+def test_class_weights_move_the_boundary():
+    rows, classes = np.ones((200, 1)), np.arange(200) % 2
+    model = DPSGDTorchClassifier(class_weight={0: 3, 1: 1}, n_nodes=1, random_state=0)
+    assert_allclose(model.fit(rows, classes).predict_proba(rows[:1]), [[0.75, 0.25]], atol=0.03)

@@ -109,7 +109,9 @@ class TorchProblem(NetworkProblem):
 
     def _views(self, row: Tensor) -> list[Tensor]:
         offset = row.storage_offset()
-        return [row.as_strided(*form, offset + first) for *form, first in self._layout]
+        return [
+            row.as_strided(shape, steps, offset + first) for shape, steps, first in self._layout
+        ]
 
     def _rehearse(self, model: nn.Module) -> list[bool]:
         """Find whether training draws random numbers, and return which buffers it changes."""
