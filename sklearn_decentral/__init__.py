@@ -13,7 +13,14 @@ from .decomposition import (
 )
 from .distributed import Shard
 from .embedding import WordRankEmbedding
-from .sgd import DPSGDClassifier, DPSGDKerasClassifier, DPSGDRegressor
+from .sgd import (
+    DPSGDClassifier,
+    DPSGDKerasClassifier,
+    DPSGDKerasRegressor,
+    DPSGDRegressor,
+    DPSGDTorchClassifier,
+    DPSGDTorchRegressor,
+)
 from .tensor import SparseTensor
 from .utils._public import publish
 
@@ -29,7 +36,10 @@ __all__ = [
     "CPDecomposition",
     "DPSGDClassifier",
     "DPSGDKerasClassifier",
+    "DPSGDKerasRegressor",
     "DPSGDRegressor",
+    "DPSGDTorchClassifier",
+    "DPSGDTorchRegressor",
     "Shard",
     "SparseTensor",
     "TuckerDecomposition",

@@ -1,0 +1,123 @@
+from contextlib import suppress
+from unittest import SkipTest
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.utils.estimator_checks import estimator_checks_generator
+
+from sklearn_decentral import DPSGDTorchClassifier
+
+from ...launch import launch, require
+from .frameworks import Torch, X, y
+
+
+@pytest.fixture(autouse=True)
+def torch():
+    require("torch")
+    import torch
+
+    return torch
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW"])
+def test_one_node_equals_pytorchs_own_training(torch, name):
+    def build():
+        nn = torch.nn
+        torch.manual_seed(0)
+        first = nn.Conv2d(2, 3, 2, bias=False), nn.BatchNorm2d(3), nn.Tanh(), nn.Flatten()
+        return nn.Sequential(*first, nn.Linear(12, 3)).double()
+
+    images = np.random.default_rng(0).normal(size=(96, 2, 3, 3))
+    model = DPSGDTorchClassifier(build, optimizer=name.lower(), step_size=0.05, weight_decay=0.1)
+    model.set_params(n_nodes=1, batch_size=32, max_iter=2, shuffle=False, schedule="constant")
+    reference, momentum = build(), {"momentum": 0.9} if name == "SGD" else {}
+    optimizer = getattr(torch.optim, name)(
+        reference.parameters(), 0.05, weight_decay=0.1, **momentum
+    )
+    for rows in np.tile(np.arange(96).reshape(3, 32), (2, 1)):
+        optimizer.zero_grad()
+        outputs = reference(torch.tensor(images[rows]))
+        torch.nn.functional.cross_entropy(outputs, torch.tensor(y[rows])).backward()
+        optimizer.step()
+    assert_allclose(Torch.weights(model.fit(images, y).model_), Torch.weights(reference), atol=1e-8)
+
+
+def test_the_seed_alone_decides_and_global_state_stays(torch):
+    model = DPSGDTorchClassifier(Torch.stateful, max_iter=2, random_state=0, n_threads=1)
+    first = Torch.weights(model.fit(X, y).model_)
+    torch.rand(1)
+    state, n_threads = torch.get_rng_state(), torch.get_num_threads()
+    assert_array_equal(Torch.weights(model.set_params(n_threads=2).fit(X, y).model_), first)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.get_num_threads() == n_threads
+
+
+def test_tokens_beside_images_of_bytes(torch):
+    class Both(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.look = torch.nn.Embedding(3, 3), torch.nn.Conv2d(1, 3, 2)
+            self.last = torch.nn.LazyLinear(3)
+
+        def forward(self, token, image):
+            return self.words(token) + self.last(self.look(image).view(len(image), -1))
+
+    inputs = {"token": y, "image": np.ones((96, 1, 3, 3), np.uint8)}
+    assert (
+        DPSGDTorchClassifier(Both, max_iter=60, random_state=0).fit(inputs, y).score(inputs, y) == 1
+    )
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_probabilities_train_like_logits(torch, width):
+    def fit(ending):
+        model = DPSGDTorchClassifier(lambda: torch.nn.Sequential(torch.nn.Linear(3, width), ending))
+        return model.set_params(max_iter=3, random_state=0).fit(X, y == 0).predict_proba(X)
+
+    squash = torch.nn.Sigmoid() if width == 1 else torch.nn.Softmax(1)
+    assert_allclose(fit(squash), fit(torch.nn.Identity()), atol=1e-4)
+
+
+def test_ranks_give_the_serial_model():
+    launch("mpiexec", 3, "-m", "tests.sgd.neural.torch_on_every_rank")
+
+
+def test_steps_move_nothing_to_or_from_the_device(torch, monkeypatch):
+    from sklearn_decentral.sgd.neural.torch._device import TorchDevice
+
+    def counted(method):
+        return lambda device, array: moves.append(method) or method(device, array)
+
+    Torch.off_host(monkeypatch)
+    monkeypatch.setattr(TorchDevice, "free_bytes", lambda _: 1e9)
+    for name in "get", "put":
+        monkeypatch.setattr(TorchDevice, name, counted(getattr(TorchDevice, name)))
+    counts = []
+    for batch_size in 8, 2:
+        moves = []
+        model = DPSGDTorchClassifier(Torch.stateful, n_nodes=4, max_iter=1, compression="int8")
+        model.set_params(batch_size=batch_size, random_state=0).fit(X, y)
+        counts.append(len(moves))
+    assert counts[0] == counts[1] > 0
+
+
+@pytest.mark.parametrize("kind", [Torch.Classifier, Torch.Regressor])
+def test_scikit_learns_checks(kind):
+    # The second check takes 1,000 epochs, in which a network also learns the rows of tiny weight.
+    # test_class_weights_move_the_boundary stands in for it.
+    reasons = {
+        "check_sample_weight_equivalence_on_dense_data": "Repeated rows make other batches.",
+        "check_class_weight_classifiers": "It needs a model that cannot fit every row.",
+    }
+    model = kind(n_nodes=2, max_iter=5)
+    for estimator, check in estimator_checks_generator(model):
+        if check.func.__name__ not in reasons:
+            with suppress(SkipTest):
+                check(estimator)
+
+
+def test_class_weights_move_the_boundary():
+    rows, classes = np.ones((200, 1)), np.arange(200) % 2
+    model = DPSGDTorchClassifier(class_weight={0: 3, 1: 1}, n_nodes=1, random_state=0)
+    assert_allclose(model.fit(rows, classes).predict_proba(rows[:1]), [[0.75, 0.25]], atol=0.03)
