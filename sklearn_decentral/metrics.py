@@ -9,12 +9,20 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
+from .backends import Backend
 from .decomposition import Decomposition, NamedFactors
-from .distributed import Shard
+from .distributed import Shard, gather, pooling, unwrap
 from .utils._checks import check_real
 from .utils._labels import as_index
 
-__all__ = ["core_consistency", "factor_match_score", "leverage", "residuals", "time_to_loss_scorer"]
+__all__ = [
+    "core_consistency",
+    "factor_match_score",
+    "leverage",
+    "pooled",
+    "residuals",
+    "time_to_loss_scorer",
+]
 
 
 def core_consistency(model: Decomposition, X: Any) -> float:
@@ -157,6 +165,36 @@ def _named_factors(model: Any) -> NamedFactors:
     if isinstance(model, BaseEstimator):
         raise TypeError(f"{type(model).__name__} has no separate components to match.")
     return NamedFactors.read(model)
+
+
+def pooled(metric: Callable[..., Any], *, backend: str | Backend) -> Callable[..., Any]:
+    """Return a metric over all shards, with the same result on every rank.
+
+    The ranks gather the targets, predictions and any ``sample_weight``, so any metric is exact,
+    such as the area under the ROC curve. Each rank passes its own; with Dask, pass collections.
+
+    Parameters
+    ----------
+    metric : callable
+        A function of ``y_true`` and ``y_pred``, as in ``sklearn.metrics``.
+    backend : str or Backend
+
+    Examples
+    --------
+    >>> from sklearn.metrics import f1_score
+    >>> pooled(f1_score, backend="serial")([0, 1, 1, 0], [0, 1, 0, 1], average="binary")
+    0.5
+    """
+    return partial(_pool_metric, metric, backend)
+
+
+def _pool_metric(metric: Any, backend: Any, y_true: Any, y_pred: Any, **options: Any) -> Any:
+    given = y_true, y_pred, options.pop("sample_weight", None)
+    with pooling(backend) as comm:
+        y_true, y_pred, weights = [gather(comm, partial(unwrap, own)) for own in given]
+    return metric(
+        y_true, y_pred, **options, **({} if weights is None else {"sample_weight": weights})
+    )
 
 
 def time_to_loss_scorer(loss: float, *, latency: float, bandwidth: float) -> Callable[..., float]:

@@ -8,6 +8,7 @@ from ._launcher import detect_launch
 from ._mpi import MPIBackend
 from ._serial import SerialBackend
 from ._transport import Transport
+from .dask._backend import DaskBackend
 from .ring._backend import RingGossipBackend
 
 _BY_NAME: dict[str, type[Backend]] = {
@@ -15,6 +16,7 @@ _BY_NAME: dict[str, type[Backend]] = {
     "horovod": HorovodBackend,
     "ring": RingGossipBackend,
     "mpi": MPIBackend,
+    "dask": DaskBackend,
 }
 
 
@@ -31,6 +33,7 @@ def get_backend(backend: str | Backend) -> Backend:
 __all__ = [
     "Backend",
     "BackendError",
+    "DaskBackend",
     "HorovodBackend",
     "MPIBackend",
     "RingGossipBackend",

@@ -37,6 +37,11 @@ class Backend(BaseEstimator, ABC):
         """Create this process's transport, without waiting for other ranks. Called once."""
 
     @property
+    def starts_ranks(self) -> bool:
+        """Whether this process is no rank, but has to start them elsewhere."""
+        return False
+
+    @property
     def rank(self) -> int:
         """This process's number, from 0."""
         return self._connection().transport.rank

@@ -76,9 +76,15 @@ class Connection:
         self._failure: str | None = None
         self._process = os.getpid()
         self._alone = isinstance(transport, LoneTransport)
-        self._run = deliver if self._alone else Worker().submit
-        self._crashes = [] if self._alone else watch_for_crash()
-        self._has_left = False
+        self._worker = None if self._alone else Worker()
+        self._run = self._worker.submit if self._worker else deliver
+        self._has_left = not transport.outlives_the_job  # Then it has no business at the exit.
+        self._crashes = [] if self._alone or self._has_left else watch_for_crash()
+
+    def close(self) -> None:
+        """End the thread of a connection that served one job."""
+        if self._worker:
+            self._worker.stop()
 
     def join(self, timeout: float) -> None:
         """Meet the other ranks."""

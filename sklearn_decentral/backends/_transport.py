@@ -24,6 +24,7 @@ class Transport(ABC):
     rank: int
     size: int
     part_bytes: int = 2_000_000_000  # Libraries count in int32, their own headers included.
+    outlives_the_job: bool = True  # Whether it lasts until the process ends.
     goodbye_seconds: float = 10  # How long ``close`` may take.
     goodbye_is_prompt: bool = False  # Whether only a stuck rank, not a busy one, delays it.
 

@@ -1,4 +1,4 @@
-"""The conformance suite. Call ``check_backend`` on every rank of a job.
+"""The conformance suite. Call ``check_backend`` on every rank of a job, or once with Dask.
 
 For a built-in backend: ``mpiexec -n 3 python -m sklearn_decentral.backends.testing mpi``
 """
@@ -143,6 +143,9 @@ CHECKS: list[Callable[[Backend], None]] = [
 
 def check_backend(backend: str | Backend) -> None:
     """Run all of ``CHECKS``, and raise AssertionError at the first that fails on this rank."""
+    if (resolved := get_backend(backend)).starts_ranks:
+        resolved.run(check_backend, resolved)  # type: ignore[attr-defined]
+        return
     for check in CHECKS:
         check(get_backend(backend))
 

@@ -4,6 +4,7 @@ from ._context import FitContext, agreeing
 from ._contracts import Attributes, Solver, TrainingData
 from ._estimator import DistributedEstimator
 from ._parameters import with_parameters
+from ._remote import fitted_state
 
 __all__ = [
     "Attributes",
@@ -12,5 +13,6 @@ __all__ = [
     "Solver",
     "TrainingData",
     "agreeing",
+    "fitted_state",
     "with_parameters",
 ]

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import KW_ONLY
 from os import PathLike
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,7 +11,9 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter
 
-from ..backends import Backend, detect_launch
+from ..backends import Backend, DaskBackend, detect_launch
+from ..backends.dask._backend import this_rank
+from ..backends.dask._inheritance import bequest
 from ..compute._threads import count_threads
 from ..utils._checks import check_flag, check_integer
 from ._context import FitContext
@@ -25,6 +27,8 @@ from ._progress import FitCall
 @with_parameters
 class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
     """Base of the estimators that take ``backend``. Their ``fit`` calls ``_fit``."""
+
+    _numbers_its_samples: ClassVar[bool] = False  # Whether the model has a row for each.
 
     _: KW_ONLY
     max_iter: int = 1000
@@ -57,6 +61,8 @@ class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
     def _count_threads(self) -> int:
         if self.n_threads is not None:
             check_integer("n_threads", self.n_threads)
+        elif rank := this_rank.get():
+            return rank.n_threads
         return count_threads(self.n_threads, detect_launch().ranks_on_host)
 
     def _draw_seed(self) -> int:
@@ -65,13 +71,27 @@ class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
         check_integer("random_state", self.random_state, minimum=0)
         return int(self.random_state)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        is_on_dask = state["backend"] == "dask" or isinstance(state["backend"], DaskBackend)
+        return state | {"_cluster": cluster} if is_on_dask and (cluster := bequest()) else state
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = {name: value for name, value in state.items() if name != "_cluster"}
         super().__setstate__(upgrade_state(type(self), state))
 
     @with_callbacks
     def _fit(self, X: Any, y: Any, params: Any, method: str = "fit", **arguments: Any) -> Self:
         run_fit(self, FitCall(method, X, y, arguments, params))
         return self
+
+    def _arguments_to_send(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return those of ``_fit`` with which a rank elsewhere calls the public method."""
+        return {name: value for name, value in arguments.items() if value is not None}
+
+    def _as_own_part(self, X: Any) -> Any:
+        """On such a rank, restate a ``Shard`` of consecutive samples as ``fit`` takes them."""
+        return X
 
     def _is_warm(self) -> bool:
         """Tell whether ``fit`` goes on from the fitted model."""

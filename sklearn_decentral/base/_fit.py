@@ -10,6 +10,7 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from ..backends import get_backend
+from ..backends.dask._backend import this_rank
 from ..compute._threads import single_threaded_blas
 from ..distributed import Checkpoint, Communicator, compare_data, fingerprint, model_parameters
 from ..distributed._communicator import Messages
@@ -18,13 +19,16 @@ from ._contracts import Solver, TrainingData
 from ._migrations import released_parameters
 from ._parameters import is_default
 from ._progress import FitCall, Progress, route_metadata
+from ._remote import RelayedProgress, fit_on_cluster
 
 _PACKAGE = Path(__file__).parents[1]
 
 
 def run_fit(estimator: Any, call: FitCall) -> None:
     """Check, agree, resume, iterate and publish."""
-    with Communicator.assemble(get_backend(estimator.backend)) as comm, single_threaded_blas():
+    if (backend := get_backend(estimator.backend)).starts_ranks:
+        return fit_on_cluster(estimator, backend, call)
+    with Communicator.assemble(backend) as comm, single_threaded_blas():
         with agreeing(estimator, comm, call.X) as context:
             metadata = route_metadata(estimator, call)
             data = estimator._read_training_data(call.X, call.y, context, **call.arguments)
@@ -45,7 +49,12 @@ def run_fit(estimator: Any, call: FitCall) -> None:
                 solver.restore(context.saved)
             context.contents = context.saved = None
 
-            progress = Progress(estimator, context, solver, call, metadata)
+            rank = this_rank.get()
+            progress = (
+                RelayedProgress(context, solver)
+                if rank
+                else Progress(estimator, context, solver, call, metadata)
+            )
             stopped = was_stopped and progress.report()
             while not stopped and solver.step():
                 checkpoint.save_if_due(solver.state)
@@ -58,7 +67,10 @@ def run_fit(estimator: Any, call: FitCall) -> None:
         vars(estimator).update(attributes)
         progress.finish()
     for message in estimator._list_shortfalls(solver.converged or stopped):
-        warnings.warn(message, ConvergenceWarning, skip_file_prefixes=(str(_PACKAGE),))
+        if rank:
+            rank.warnings.append(ConvergenceWarning(message))
+        else:
+            warnings.warn(message, ConvergenceWarning, skip_file_prefixes=(str(_PACKAGE),))
 
 
 def _resume(

@@ -51,8 +51,10 @@ class Progress:
         self._solver, self._prints = solver, estimator.verbose and context.comm.rank == 0
         self._is_watched = any(context.of_all_ranks("watched"))
         self._comm, self._early_error = context.comm, None
+        # Other ranks may have no callback, so one must not get a Shard to score with them.
         self._begin, self._end = (
-            {"estimator": estimator, "X": call.X, "y": call.y, "metadata": m} for m in metadata
+            {"estimator": estimator, "X": unwrap(call.X), "y": call.y, "metadata": m}
+            for m in metadata
         )
         try:
             self._task = estimator._init_callback_context(max_subtasks=solver.most_steps)

@@ -1,9 +1,9 @@
 """What all decompositions share: labels, warm starts, and the loop of sweeps."""
 
-import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -11,22 +11,37 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
+from ..backends import get_backend
 from ..base import Attributes, FitContext, Solver, with_parameters
 from ..base._estimator import DistributedEstimator
+from ..compute._threads import single_threaded_blas
 from ..constraints import Constraint, Nonnegative
-from ..distributed import Communicator
-from ..tensor._convert import Tensor
+from ..distributed import (
+    Communicator,
+    Events,
+    Shard,
+    is_collection,
+    is_empty_shard,
+    on_cluster,
+    on_dask,
+    pooling,
+    unwrap,
+)
+from ..tensor import SparseTensor
+from ..tensor._convert import as_sparse_tensor
 from ..utils._checks import check_flag, check_integer, check_option, check_real
 from ..utils._labels import Labels, Names, definite, is_indexed_by, match, same_labels
 from ._contracts import SweepSolver
 from ._loop import Loop
 from ._named_factors import find_mode
+from ._output import TIED_SAMPLES
 from ._sweeping import Sweeping
 from .analysis._mixin import ReadsComponents
+from .analysis._score import Scored, check_samples_are_whole, share_explained
 from .constrained._rules import Rules, is_nonnegative, list_constraints, make_rules, sort_by_mode
 from .data._data import Data
-from .data._held_tensor import local_data
 from .data._hold_out import HoldOut
 from .data._unobserved import Masks, find_unobserved
 
@@ -47,6 +62,7 @@ class Decomposition(
         nonnegative: Any = field(init=False)
         constraints: Any = field(init=False)
     init, nonnegative, constraints, n_init, extrapolate = "random", False, None, 1, True
+    _numbers_its_samples: ClassVar[bool] = True
     _named_starts: ClassVar[tuple[str, ...]] = ("orthogonal", "random")
 
     factors_: list[np.ndarray] = field(init=False)
@@ -72,6 +88,53 @@ class Decomposition(
         """
         # ScoringMonitor scores nothing without targets, though ``score`` ignores them.
         return self._fit(X, np.zeros(1) if y is None else y, params)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the share of the samples' sum of squares that the model explains.
+
+        For other losses it is the share of the deviance of a model that expects X's mean in every
+        cell. Entries whose labels ``fit`` has not seen count as unexplained. For a ``Shard`` it is
+        the share of all shards, so every rank must call it.
+        """
+        check_is_fitted(self)
+        model = self._as_model()
+        if model.ties_samples and (isinstance(X, Shard) or is_collection(X)):
+            raise ValueError(TIED_SAMPLES)
+        if is_collection(X):
+            X = X.by_sample() if isinstance(X, Events) else X
+            return on_cluster(
+                get_backend(self.backend), on_dask(self).score, {"X": X}, keeps_order=False
+            )
+        with (
+            pooling(self.backend) if isinstance(X, Shard) else nullcontext(Communicator()) as comm,
+            single_threaded_blas(),
+        ):
+            with comm.together():
+                own = None if is_empty_shard(X) else self._read_to_score(X)
+            if comm.size > 1:
+                check_samples_are_whole(unwrap(X), comm)
+            return share_explained(model, own, comm, self._lists_observations())
+
+    @abstractmethod
+    def _read_to_score(self, X: Any) -> Scored: ...
+
+    def _as_own_part(self, X: Any) -> Any:
+        """Shards of a sparse tensor add up, so rows cut from one get their positions as labels."""
+        if (
+            not isinstance(X, Shard)
+            or isinstance(X.data, SparseTensor)
+            or (rows := as_sparse_tensor(X.data)) is None
+        ):
+            return X
+        comm = Communicator(get_backend(self.backend))
+        rows.labels = [
+            sum(comm.share(len(rows))[: comm.rank]) + np.arange(len(rows)),
+            *rows.labels[1:],
+        ]
+        return Shard(rows)
+
+    def _arguments_to_send(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {"y": None}
 
     def core_consistency(self, X: Any) -> float:
         """Return :func:`~sklearn_decentral.metrics.core_consistency`, which only CP has."""
@@ -247,16 +310,6 @@ class Decomposition(
 def describe_modes(labels: Sequence[Labels], names: Names) -> Attributes:
     """Return the fitted attributes that hold labels and mode names."""
     return {"_labels": tuple(labels), "labels_": tuple(map(definite, labels)), "mode_names_": names}
-
-
-def share_explained(explained: float, data: Data, aligned: Tensor, whole: Tensor) -> float:
-    """Divide a sum of squares of ``data`` by that of the tensor before labels were left out."""
-    everything = data if aligned is whole else local_data(whole, 1)
-    everything.require_observations()
-    if everything.sum_of_squares == 0:
-        return 1.0
-    share = explained / everything.sum_of_squares
-    return math.ldexp(share, 2 * (data.exponent - everything.exponent))
 
 
 def check_targets(y: Any, labels: Labels) -> None:

@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..distributed import Shard, keeps_shards, unwrap
+from ..distributed import Shard, is_collection, keeps_shards, unwrap
 from ..utils._labels import as_index, mode_order, read_labels, read_list_labels
+
+TIED_SAMPLES = (
+    "The constraints on mode 0 tie the samples together, and a shard has only some. Pass them all, "
+    "or read the fitted samples' loadings from factors_[0]."
+)
 
 
 class ByMode(dict):
@@ -50,11 +55,9 @@ def keeps_labels(cls: Any) -> Any:
 
     @wraps(sharded_transform)
     def checked_transform(self: Any, X: Any) -> Any:
-        if isinstance(X, Shard) and hasattr(self, "factors_") and self._as_model().ties_samples:
-            raise ValueError(
-                "The constraints on mode 0 tie the samples together, and a Shard has only some. "
-                "Pass them all, or read the fitted samples' loadings from factors_[0]."
-            )
+        is_split = isinstance(X, Shard) or is_collection(X)
+        if is_split and hasattr(self, "factors_") and self._as_model().ties_samples:
+            raise ValueError(TIED_SAMPLES)
         return sharded_transform(self, X)
 
     cls.transform = checked_transform

@@ -21,16 +21,10 @@ from ..tensor._labelled import Labelled
 from ..utils._checks import check_integer
 from ..utils._labels import Labels, column_labels, column_names, definite, match
 from ..utils._masks import masked_as_nan
-from ._base import (
-    Decomposition,
-    check_not_empty,
-    check_targets,
-    describe_modes,
-    share_explained,
-    warn_of_unseen,
-)
+from ._base import Decomposition, check_not_empty, check_targets, describe_modes, warn_of_unseen
 from ._output import keeps_labels
 from .analysis._samples import Samples
+from .analysis._score import Scored
 from .constrained._rules import Rules
 from .data._batches import batch_samples
 from .data._data import Data
@@ -66,7 +60,7 @@ class TensorDecomposition(Decomposition):
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Fit the model, and then transform the same data."""
-        if self.fit(X, y, **params)._samples_were_split:
+        if self.fit(X, y, **params)._samples_were_split and isinstance(X, Shard):
             raise ValueError(
                 "Some samples are spread over several shards, and transform sees only the local "
                 "part. Give each sample to one rank, as X[rows] does, or call fit alone."
@@ -113,17 +107,9 @@ class TensorDecomposition(Decomposition):
             samples = samples.reshape(len(loadings), self.n_features_in_)
         return Shard(samples) if isinstance(X, Shard) else samples
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """Return the share of the samples' sum of squares that the model explains.
-
-        Entries whose labels ``fit`` has not seen count as unexplained.
-        """
-        if is_empty_shard(X):
-            return math.nan
+    def _read_to_score(self, X: Any) -> Scored:
         aligned, whole = self._read_new_data(X)
-        with single_threaded_blas():
-            data = self._as_data(aligned)
-            return share_explained(self._as_model().explain(data), data, aligned, whole)
+        return Scored(self._as_data(aligned), aligned, whole)
 
     def hold_out(self, X: Any, share: float, generator: np.random.Generator) -> HoldOut:
         given = self._read(X, fitted=False)

@@ -2,15 +2,19 @@
 
 from ._agreement import compare_data, describe_settings, fingerprint, model_parameters
 from ._checkpoint import Checkpoint, Rows, Saved, SavedArray, Snapshot
+from ._cluster import on_cluster, on_dask
+from ._collections import Events, is_collection, lazy_on_collections, map_partitions, partitions
 from ._communicator import Communicator
 from ._nodes import Nodes, mean_in_order
 from ._partition import Partition
+from ._pooling import gather, pooled_score, pooling
 from ._shard import Shard, is_empty_shard, keeps_shards, unwrap
-from ._unite import unite_labels
+from ._unite import decode_labels, encode_labels, unite_labels
 
 __all__ = [
     "Checkpoint",
     "Communicator",
+    "Events",
     "Nodes",
     "Partition",
     "Rows",
@@ -19,12 +23,23 @@ __all__ = [
     "Shard",
     "Snapshot",
     "compare_data",
+    "decode_labels",
     "describe_settings",
+    "encode_labels",
     "fingerprint",
+    "gather",
+    "is_collection",
     "is_empty_shard",
     "keeps_shards",
+    "lazy_on_collections",
+    "map_partitions",
     "mean_in_order",
     "model_parameters",
+    "on_cluster",
+    "on_dask",
+    "partitions",
+    "pooled_score",
+    "pooling",
     "unite_labels",
     "unwrap",
 ]

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from ..backends import Backend, BackendError, SerialBackend, detect_launch
+from ..backends import Backend, BackendError, DaskBackend, SerialBackend, detect_launch
 from ..utils._checks import check_real
 
 _FIRST_BYTES = 504  # Of a message. They travel with its length, and most messages end within them.
@@ -46,7 +46,11 @@ class Communicator:
     def assemble(cls, backend: Backend) -> Iterator[Self]:
         """Hold the backend for one fit."""
         check_real("timeout", backend.timeout, positive=True)
-        if not isinstance(backend, SerialBackend) and _in_pool() and detect_launch().may_have_peers:
+        if (
+            not isinstance(backend, SerialBackend | DaskBackend)
+            and _in_pool()
+            and detect_launch().may_have_peers
+        ):
             raise BackendError(
                 "A distributed fit cannot start inside a joblib worker: the ranks' workers would "
                 "not find each other. Use n_jobs=1 in the search, or backend='serial'."

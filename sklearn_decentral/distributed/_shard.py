@@ -5,6 +5,8 @@ from collections.abc import Sized
 from functools import wraps
 from typing import Any, NoReturn
 
+from ._collections import lazy_on_collections
+
 
 class Shard:
     """This rank's part of the data, for ``fit(Shard(X), y)``.
@@ -24,8 +26,8 @@ class Shard:
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
             "A Shard is one rank's part of the data, and only sklearn_decentral's estimators can "
-            "pool it. A scaler or a search would fit each part alone, and be silently wrong. Pass "
-            "the whole data on every rank, or use shard.data for work that is meant to be local."
+            "pool it. A scaler or a search would fit each part alone, and be silently wrong. Use "
+            "preprocessing.Pooled or ShardedSearchCV, or shard.data for work that is to be local."
         )
 
     __array__ = __iter__ = __len__ = _refuse
@@ -58,6 +60,7 @@ def keeps_shards(cls: Any) -> Any:
     """
     local_transform = cls.transform
 
+    @lazy_on_collections
     @wraps(local_transform)
     def transform(self: Any, X: Any) -> Any:
         result = local_transform(self, X if is_empty_shard(X) else unwrap(X))

@@ -6,11 +6,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy import ndarray
+from sklearn.base import is_classifier
+from sklearn.metrics import get_scorer
 
+from ..backends import get_backend
 from ..base import FitContext, TrainingData, with_parameters
 from ..base._estimator import DistributedEstimator
 from ..compute._memory import check_memory
-from ..distributed import Nodes
+from ..distributed import Nodes, Shard, is_collection, on_cluster, on_dask, pooled_score, unwrap
 from ..topology import Topology, complete, make_topology, star
 from ..utils._checks import check_flag, check_integer, check_option, check_real, is_auto
 from ._batches import Batches
@@ -52,12 +55,25 @@ class TrainingRows(TrainingData):
     rows_by_rank: list[int] | None = None  # Of shards.
 
 
-class UnmaskedScore:
-    """Goes before scikit-learn's mixin, whose ``score`` would count values under a mask."""
+class PooledScore:
+    """Goes before scikit-learn's mixin, whose ``score`` knows neither shards nor masks."""
+
+    backend: Any
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return a classifier's accuracy, or a regressor's R²."""
+        """Return a classifier's accuracy, or a regressor's R².
+
+        For a ``Shard`` it is that of all shards, so every rank must call it.
+        """
+        if is_collection(X):
+            arguments = {"X": X, "y": y, "sample_weight": sample_weight}
+            return on_cluster(
+                get_backend(self.backend), on_dask(self).score, arguments, keeps_order=False
+            )
         refuse_masked(y=y, sample_weight=sample_weight)
+        if isinstance(X, Shard):
+            scorer = get_scorer("accuracy" if is_classifier(self) else "r2")
+            return pooled_score(scorer, self, self.backend, X, unwrap(y), unwrap(sample_weight))
         return super().score(X, y, sample_weight)  # type: ignore[misc]
 
 

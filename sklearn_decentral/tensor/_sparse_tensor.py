@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..compute._memory import check_memory
 from ..compute._simd import read_only
+from ..distributed import Events, is_collection
 from ..utils._checks import check_option
 from ..utils._labels import as_labels, find, has_missing, has_repeats, is_indexed_by
 from ..utils._masks import has_mask
@@ -94,7 +96,8 @@ class SparseTensor:
 
         Parameters
         ----------
-        frame : pandas or polars DataFrame
+        frame : pandas, polars or Dask DataFrame
+            From Dask's the result is lazy, and only good for a model with ``backend="dask"``.
         modes : list of str
             The columns that become modes, the samples first.
         values : str, default=None
@@ -113,12 +116,25 @@ class SparseTensor:
         SparseTensor(shop: 2 x item: 2, nnz=2, dtype=float64)
         """
         check_option("aggregate", aggregate, ("sum", "mean"))
+        if is_collection(frame):
+            return cls._from_dask(frame, modes, values, labels, aggregate)
         coords, numbers, labels = read_frame(frame, modes, values, labels)
         tensor = cls(coords, numbers, labels=labels, mode_names=modes)
         if aggregate == "mean":
             tensor.values /= cls(coords, np.ones(len(numbers)), tensor.shape).values
             tensor.summed_repeats = False
         return tensor
+
+    @classmethod
+    def _from_dask(
+        cls, frame: Any, modes: Any, values: str | None, labels: Any, aggregate: str
+    ) -> Any:
+        settings = {"modes": modes, "values": values, "labels": labels, "aggregate": aggregate}
+        used = [*modes, *([] if values is None else [values])]
+        if absent := [name for name in used if name not in frame.columns]:
+            raise ValueError(f"The frame has no column {absent[0]!r}, only {list(frame.columns)}.")
+        events = Events(frame[used], modes[0], partial(cls.from_dataframe, **settings))
+        return events.by_sample() if aggregate == "mean" else events  # Means do not add up.
 
     @property
     def shape(self) -> tuple[int, ...]:

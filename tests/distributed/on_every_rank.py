@@ -25,6 +25,7 @@ from ..callbacks import AtSweep
 from ..decomposition import on_every_rank as decompositions
 from ..decomposition.constrained import on_every_rank as constrained
 from ..embedding import on_every_rank as embedding
+from ..preprocessing import on_every_rank as pooling
 from ..sgd.linear import linear_on_every_rank as linear
 from ..sgd.neural.keras_on_every_rank import keras_gives_the_serial_model
 from ..tensors import assert_same_model, planted, random_dense, to_sparse, uneven_part
@@ -259,6 +260,7 @@ OVER_MPI = [
     decompositions.further_variants_give_the_serial_model,
     decompositions.default_fits_leap_and_mend_together,
     constrained.further_constraints_give_the_serial_model,
+    *pooling.CHECKS,
     decompositions.ratings_give_the_serial_model,
     linear.shards_minimize_the_pooled_objective,
     linear.compression_gives_the_serial_coefficients,

@@ -1,6 +1,5 @@
 """The CP estimator."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field, fields
 from typing import Any, Self
@@ -14,14 +13,13 @@ from ...compute._linalg import khatri_rao
 from ...compute._memory import check_memory
 from ...compute._threads import single_threaded_blas
 from ...constraints import Constraint, Nonnegative, SameAs
-from ...distributed import is_empty_shard
 from ...losses import Loss, as_loss, name_of
 from ...utils._checks import check_option, check_real, is_auto
 from .._contracts import SweepSolver
 from .._given_factors import read_factors, with_columns
 from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
-from ..data._held_tensor import HeldTensor, local_data
+from ..data._held_tensor import HeldTensor
 from ._model import BiasedModel, CPModel
 from ._ratings import RatingsSolver
 from ._search import FillingSolver, Gaps, has_few_gaps, most_useful
@@ -153,26 +151,6 @@ class CPDecomposition(TensorDecomposition):
     def loss_(self) -> Loss:
         check_is_fitted(self)
         return as_loss(self.loss) if self._loss_name() in _OWN_SOLVERS else self._loss
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """Return the share of the samples' sum of squares that the model explains.
-
-        For other losses it is the share of the deviance of a model that expects X's mean in every
-        cell. Entries whose labels ``fit`` has not seen count as unexplained.
-        """
-        check_is_fitted(self)
-        if (model := self._as_model()).loss == "squared_error":
-            return super().score(X)
-        if is_empty_shard(X):
-            return math.nan
-        aligned, whole = self._read_new_data(X)
-        with single_threaded_blas():
-            (data := self._as_data(aligned)).require_observations()
-            deviance, null = model.deviances(data)
-            if aligned is whole:
-                return 1 - deviance / null
-            everything = local_data(whole, 1, self.unlisted == "missing")
-            return (null - deviance) / max(null, model.null_deviance(everything))
 
     def core_consistency(self, X: Any) -> float:
         check_is_fitted(self)

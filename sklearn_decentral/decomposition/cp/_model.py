@@ -61,13 +61,6 @@ class CPModel(SumOfComponents):
             return math.nan
         return measure_core(self.weights, self.factors, self.without_biases(data))
 
-    def deviances(self, data: Data) -> tuple[float, float]:
-        """For the other losses, return that of new samples' best model, and their mean's."""
-        raise NotImplementedError
-
-    def null_deviance(self, data: Data) -> float:
-        raise NotImplementedError
-
     def component_weights(self) -> ndarray:
         return self.weights
 

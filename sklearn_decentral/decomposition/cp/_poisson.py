@@ -97,16 +97,6 @@ class PoissonSolver:
     def factors(self, iterate: Iterate) -> list[ndarray]:
         return [factor * bool(self._total) for factor in iterate.derived]
 
-    def deviance(self, factors: list[ndarray]) -> float:
-        """Return that of local data, in the user's units."""
-        expected = np.sum(factors[0] * self._exposure(factors, 0), dtype=np.float64)
-        likelihood = np.sum(self.block.values * np.log(self._rates(factors), dtype=np.float64))
-        return math.ldexp(2 * max(expected - likelihood + self._saturated, 0), self.data.exponent)
-
-    def null_deviance(self) -> float:
-        """Return that of one rate for all cells, or for constant data a little more than 0."""
-        return math.ldexp(2 * self._unit, self.data.exponent)
-
     def solve_samples(self, state: list[ndarray], weights: ndarray | None = None) -> ndarray:
         """Solve for mode 0 alone, exactly, by Newton's method on each sample."""
         data, block = self.data, self.block

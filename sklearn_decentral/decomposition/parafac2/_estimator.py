@@ -20,14 +20,7 @@ from ...tensor import SparseTensor
 from ...tensor._convert import contents, from_dense
 from ...utils._labels import Names, column_names, definite, match
 from ...utils._masks import masked_as_nan
-from .._base import (
-    Decomposition,
-    check_not_empty,
-    check_targets,
-    describe_modes,
-    share_explained,
-    warn_of_unseen,
-)
+from .._base import Decomposition, check_not_empty, check_targets, describe_modes, warn_of_unseen
 from .._contracts import SweepSolver
 from .._given_factors import read_factors, with_columns
 from .._imputation import filling_gaps
@@ -35,6 +28,7 @@ from .._named_factors import NamedFactors
 from .._output import keeps_labels
 from .._signs import typical_weights
 from ..analysis._samples import Samples
+from ..analysis._score import Scored
 from ..constrained._rules import Rules, make_rules
 from ..data._batches import batch_samples
 from ..data._data import Data
@@ -160,14 +154,9 @@ class PARAFAC2(Decomposition):
         rebuilt = [by_slice[k] for k in range(len(slices))]
         return Shard(rebuilt) if isinstance(X, Shard) else rebuilt
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """Return the share of the slices' sum of squares that ``reconstruct`` explains."""
-        if is_empty_shard(X):
-            return math.nan
+    def _read_to_score(self, X: Any) -> Scored:
         aligned, whole = self._read_new_slices(X)
-        with single_threaded_blas():
-            explained = self._as_model().explain(data := self._as_data(aligned))
-            return share_explained(explained, data, aligned.stacked, whole.stacked)
+        return Scored(self._as_data(aligned), aligned.stacked, whole.stacked)
 
     def to_tensorly(self) -> Any:
         """Return a copy as a ``Parafac2Tensor``, in which a slice's shared modes are flattened."""

@@ -1,6 +1,6 @@
 """The WordRank estimator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from itertools import count, repeat
@@ -12,6 +12,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ...backends import get_backend
 from ...base import FitContext, Solver, TrainingData, with_parameters
 from ...base._estimator import DistributedEstimator
 from ...compute._memory import check_memory
@@ -152,7 +153,10 @@ class WordRankEmbedding(
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, and return one vector a document. A generator is gone through only once."""
-        if issparse(unwrap(X)) or hasattr(unwrap(X), "iloc"):  # set_output needs a Series' index.
+        is_remote = get_backend(self.backend).starts_ranks
+        X = list(X) if is_remote and isinstance(X, Iterator) else X
+        # set_output needs a Series' index.
+        if is_remote or issparse(unwrap(X)) or hasattr(unwrap(X), "iloc"):
             return self.fit(X, y, **fit_params).transform(X)
         with Corpus() as corpus:
             self._fit(X, y, fit_params, corpus=corpus, words=fit_params.pop("words", None))
@@ -176,6 +180,9 @@ class WordRankEmbedding(
         stretches = read_tokens(X, self.tokenizer, self._count_threads())
         blocks = (translator(words, vocabulary, splits_phrases)(ids) for words, ids in stretches)
         return average_vectors(blocks, self.embeddings_)
+
+    def _arguments_to_send(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {"words": arguments["words"]}
 
     def objective(self, X: Any) -> float:
         """Return the exact objective on the pairs of known words in X, divided by their sum of r.

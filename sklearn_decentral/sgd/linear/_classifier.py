@@ -10,15 +10,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from ...base import with_parameters
-from ...distributed import Communicator
-from .._base import UnmaskedScore
+from ...distributed import Communicator, lazy_on_collections
+from .._base import PooledScore
 from .._targets import check_class_weight, encode_classes, weigh_classes
 from ._base import LinearDPSGD
 from ._losses import CLASSIFICATION, LOG, Loss
 
 
 @with_parameters
-class DPSGDClassifier(UnmaskedScore, ClassifierMixin, LinearDPSGD):
+class DPSGDClassifier(PooledScore, ClassifierMixin, LinearDPSGD):
     """Linear classifier trained by decentralized parallel SGD.
 
     Nodes take steps on their own rows and average with their neighbours; the model is their mean.
@@ -119,10 +119,12 @@ class DPSGDClassifier(UnmaskedScore, ClassifierMixin, LinearDPSGD):
             raise ValueError("partial_fit cannot balance classes. Give class_weight as a dict.")
         return self._fit(X, y, params, "partial_fit", sample_weight=sample_weight, classes=classes)
 
+    @lazy_on_collections
     def decision_function(self, X: Any) -> ndarray:
         """Return a score for each class, or for two classes the second one's alone."""
         return self._scores(X)
 
+    @lazy_on_collections
     def predict(self, X: Any) -> ndarray:
         """Return the class with the highest score."""
         scores = self._scores(X)
@@ -131,11 +133,13 @@ class DPSGDClassifier(UnmaskedScore, ClassifierMixin, LinearDPSGD):
         ]
 
     @available_if(lambda self: self.loss == "log_loss")
+    @lazy_on_collections
     def predict_proba(self, X: Any) -> ndarray:
         """Return each class's probability. Needs ``loss="log_loss"``."""
         return softmax(self._logits(X), axis=1)
 
     @available_if(lambda self: self.loss == "log_loss")
+    @lazy_on_collections
     def predict_log_proba(self, X: Any) -> ndarray:
         """Return the logarithm of ``predict_proba``."""
         return log_softmax(self._logits(X), axis=1)

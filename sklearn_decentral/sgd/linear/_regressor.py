@@ -8,16 +8,16 @@ from numpy import ndarray
 from sklearn.base import RegressorMixin
 
 from ...base import with_parameters
-from ...distributed import Communicator
+from ...distributed import Communicator, lazy_on_collections
 from ...utils._checks import check_real, is_auto
-from .._base import UnmaskedScore
+from .._base import PooledScore
 from ._base import LinearDPSGD
 from ._losses import REGRESSION, Loss
 from ._rows import sample_rows
 
 
 @with_parameters
-class DPSGDRegressor(UnmaskedScore, RegressorMixin, LinearDPSGD):
+class DPSGDRegressor(PooledScore, RegressorMixin, LinearDPSGD):
     """Linear regressor trained by decentralized parallel SGD, with ``SGDRegressor``'s objective.
 
     The attributes and all further parameters are those of :class:`DPSGDClassifier`, without the
@@ -48,6 +48,7 @@ class DPSGDRegressor(UnmaskedScore, RegressorMixin, LinearDPSGD):
         """Run one epoch on more rows."""
         return self._fit(X, y, params, "partial_fit", sample_weight=sample_weight, classes=None)
 
+    @lazy_on_collections
     def predict(self, X: Any) -> ndarray:
         """Return the predicted values."""
         return self._scores(X)

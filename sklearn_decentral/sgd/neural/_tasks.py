@@ -12,16 +12,16 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from ...base import Attributes, with_parameters
-from ...distributed import Communicator
+from ...distributed import Communicator, lazy_on_collections
 from ...utils._checks import check_flag, is_auto
-from .._base import UnmaskedScore
+from .._base import PooledScore
 from .._targets import check_class_weight, encode_classes, read_targets, weigh_classes
 from ._base import NetworkDPSGD
 from ._setup import NetworkRows
 
 
 @with_parameters
-class NetworkClassifier(UnmaskedScore, ClassifierMixin, NetworkDPSGD):
+class NetworkClassifier(PooledScore, ClassifierMixin, NetworkDPSGD):
     """The network's outputs are logits, in the order of ``classes_``."""
 
     _losses = ("log_loss",)
@@ -31,20 +31,24 @@ class NetworkClassifier(UnmaskedScore, ClassifierMixin, NetworkDPSGD):
 
     classes_: ndarray = field(init=False)
 
+    @lazy_on_collections
     def decision_function(self, X: Any) -> ndarray:
         """Return a logit for each class, or for two classes the second one's log-odds."""
         logits = self._outputs(X)
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
+    @lazy_on_collections
     def predict(self, X: Any) -> ndarray:
         """Return the most probable class."""
         best = self._outputs(X).argmax(axis=1)
         return self.classes_[best]
 
+    @lazy_on_collections
     def predict_proba(self, X: Any) -> ndarray:
         """Return each class's probability."""
         return np.exp(self.predict_log_proba(X))
 
+    @lazy_on_collections
     def predict_log_proba(self, X: Any) -> ndarray:
         """Return the logarithm of ``predict_proba``."""
         return log_softmax(self._outputs(X).astype(np.float64), axis=1)
@@ -76,7 +80,7 @@ class NetworkClassifier(UnmaskedScore, ClassifierMixin, NetworkDPSGD):
 
 
 @with_parameters
-class NetworkRegressor(UnmaskedScore, RegressorMixin, NetworkDPSGD):
+class NetworkRegressor(PooledScore, RegressorMixin, NetworkDPSGD):
     """The network's outputs are the targets, less ``target_mean_`` and over ``target_scale_``."""
 
     _losses = ("squared_error", "absolute_error", "huber")
@@ -88,6 +92,7 @@ class NetworkRegressor(UnmaskedScore, RegressorMixin, NetworkDPSGD):
     target_mean_: ndarray = field(init=False)
     target_scale_: ndarray = field(init=False)
 
+    @lazy_on_collections
     def predict(self, X: Any) -> ndarray:
         """Return the targets, in the shape and units that ``fit`` was given."""
         outputs = self._outputs(X)

@@ -15,7 +15,7 @@ from ...constrained._misfit import Misfit
 from ...constrained._rules import Rules, is_hard
 from ...data._data import Data
 from .._model import CPModel
-from ._deviance import Deviance, misfit_for
+from ._deviance import misfit_for
 
 _MOST_STEPS = 1000
 
@@ -60,16 +60,6 @@ class ConstrainedModel(CPModel):
     def explain(self, data: Data) -> float:
         misfit, model = self._fit_samples(data)
         return data.sum_of_squares - misfit.squared_error(model.weighted())
-
-    def deviances(self, data: Data) -> tuple[float, float]:
-        misfit, model = self._fit_samples(data)
-        assert isinstance(misfit, Deviance)
-        return misfit.value(model.weighted()), misfit.null
-
-    def null_deviance(self, data: Data) -> float:
-        misfit = self._misfit(data)
-        assert isinstance(misfit, Deviance)
-        return misfit.null
 
     def check_room(self, samples: Tensor) -> None:
         self.free.check_room(samples)

@@ -12,7 +12,6 @@ from ....tensor._convert import Tensor
 from ...data._data import Data
 from ...data._held_tensor import local_data
 from .._model import CPModel
-from .._poisson import PoissonSolver
 from ._newton import BlockNewton, check_size
 from ._objective import Objective, Point
 from ._solver import newton_for
@@ -49,14 +48,6 @@ class GeneralModel(CPModel):
         newton, point, scales = self._fit_samples(data)
         return np.ldexp(point.factors[0] * scales, newton.data.exponent).astype(data.dtype)
 
-    def deviances(self, data: Data) -> tuple[float, float]:
-        """Return that of new samples' best model, and that of their mean, in a common unit."""
-        newton, point, _ = self._fit_samples(data)
-        return newton.objective.deviance(point), newton.objective.null_deviance()
-
-    def null_deviance(self, data: Data) -> float:
-        return newton_for(data, self.criterion, self.alpha).objective.null_deviance()
-
     def check_room(self, samples: Tensor) -> None:
         super().check_room(samples)
         check_size(samples, len(self.weights))
@@ -82,10 +73,3 @@ class PoissonModel(CPModel):
         sums = (f.sum(axis=0, dtype=float) for m, f in enumerate(self.factors) if m != mode)
         listed = np.bincount(X.coords[mode], self.evaluate(X.coords), X.shape[mode])
         return 2 * np.maximum(self.factors[mode] @ math.prod(sums, start=self.weights) - listed, 0)
-
-    def deviances(self, data: Data) -> tuple[float, float]:
-        solver = PoissonSolver(data)
-        return solver.deviance(self._solve(data)), solver.null_deviance()
-
-    def null_deviance(self, data: Data) -> float:
-        return PoissonSolver(data).null_deviance()

@@ -3,20 +3,19 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 from sklearn.base import clone
 
-from .backends import get_backend
-from .base import agreeing
-from .compute._threads import single_threaded_blas
-from .decomposition import Decomposition, Search, Trial
-from .distributed import Communicator, Shard
-from .utils._checks import check_integer, check_real
-
-__all__ = ["RankSelection", "select_n_components", "split_half"]
+from ..backends import get_backend
+from ..base import agreeing
+from ..compute._threads import single_threaded_blas
+from ..decomposition import Decomposition, Search, Trial
+from ..distributed import Communicator, Shard, is_collection, on_cluster
+from ..utils._checks import check_integer, check_real
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,6 +90,11 @@ def select_n_components(
     _check_search(estimator, X, held_out, n_starts)
     ranks = _distinct(candidates)
     template = _template(estimator, random_state).set_params(n_components=ranks[0])
+    if (backend := get_backend(template.backend)).starts_ranks:
+        search = partial(
+            select_n_components, template, candidates=ranks, held_out=held_out, n_starts=n_starts
+        )
+        return on_cluster(backend, search, {"X": X})
     trials, best = _search(template, X, ranks, float(held_out), int(n_starts))
     table = {
         "n_components": np.array(ranks)
@@ -162,8 +166,8 @@ def _template(estimator: Decomposition, random_state: Any) -> Any:
 def _check_whole(estimator: Any, X: Any) -> None:
     if not isinstance(estimator, Decomposition):
         raise TypeError(f"estimator must be one of the decompositions, got {estimator!r}.")
-    if isinstance(X, Shard):
-        raise TypeError("This needs the whole data on every rank, not a Shard.")
+    if isinstance(X, Shard) or is_collection(X):
+        raise TypeError("This needs the whole data, not a Shard or a Dask collection.")
 
 
 def _check_search(estimator: Any, X: Any, held_out: float, n_starts: int) -> None:

@@ -12,16 +12,14 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .compute._memory import check_memory
-from .decomposition import check_not_empty, find_mode
-from .distributed import Shard
-from .tensor import SparseTensor
-from .tensor._containers import read_any, refill
-from .tensor._labelled import Labelled
-from .utils._checks import check_option
-from .utils._labels import Labels, definite, match
-
-__all__ = ["TensorScaler"]
+from ..compute._memory import check_memory
+from ..decomposition import check_not_empty, find_mode
+from ..distributed import Shard
+from ..tensor import SparseTensor
+from ..tensor._containers import read_any, refill
+from ..tensor._labelled import Labelled
+from ..utils._checks import check_option
+from ..utils._labels import Labels, definite, match
 
 
 @dataclass

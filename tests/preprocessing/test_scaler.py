@@ -13,7 +13,7 @@ from sklearn_decentral import PARAFAC2, CPDecomposition
 from sklearn_decentral.metrics import residuals
 from sklearn_decentral.preprocessing import TensorScaler
 
-from .tensors import hide, planted, random_dense, to_sparse
+from ..tensors import hide, planted, random_dense, to_sparse
 
 X = hide(planted((9, 6, 5), 2) * np.arange(1, 6) + 3, 0.2)
 LABELS = {"sample": list("abcdefghi"), "time": np.arange(6.0), "sensor": list("vwxyz")}
