@@ -1,4 +1,4 @@
-"""A PyTorch module's gradients. Its weights are views of a node's row, so none is copied."""
+"""A PyTorch module's gradients. Its weights are views of a node's row."""
 
 import threading
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from .._samples import for_each
 from ._device import as_tensor
 
 random_lock = threading.RLock()  # Layers draw from one generator for the whole process.
+_ALIGNMENT = 16  # Bytes. cuDNN finds no kernel for weights that start in between.
 _USUAL_MOMENTUM = 0.1  # Of batch normalization.
 
 
@@ -79,7 +80,8 @@ class TorchProblem(NetworkProblem):
         replica, weights, statistics = self._replicas[part]
         views, network = self._views(as_tensor(row)), self.network
         for tensor, view in zip(weights, views, strict=False):
-            tensor.data = view
+            is_usable = self.device.is_host or view.data_ptr() % _ALIGNMENT == 0
+            tensor.data = view if is_usable else view.clone()
         for tensor, view in zip(statistics, views[len(weights) :], strict=True):
             tensor.copy_(view)
         with torch.enable_grad():
