@@ -160,6 +160,7 @@ def factor_match_score(
 
 
 def _named_factors(model: Any) -> NamedFactors:
+    model = model[-1] if isinstance(model, Pipeline) else model
     if isinstance(model, Decomposition):
         return model.named_factors()
     if isinstance(model, BaseEstimator):

@@ -109,3 +109,13 @@ def test_halves_agree_at_the_planted_rank_and_not_at_twice_it(kind, X):
     assert right.shape == (3,)
     assert np.median(right) > 0.9
     assert twice.max() < 0.8
+
+
+def test_a_matrix_is_judged_by_its_spans():
+    matrix = planted((100, 40), 3, noise=0.05)
+    result = select_n_components(CPDecomposition(random_state=0), matrix, range(1, 7))
+    assert result.best_n_components == 3
+    assert result.table["agreement"][2] > 0.99
+    assert result.best_estimator.component_shares().min() > 0
+    assert np.sum(result.best_estimator.weights_**2) == pytest.approx(np.sum(matrix**2), rel=0.2)
+    assert split_half(result.best_estimator, matrix).min() > 0.99

@@ -115,6 +115,10 @@ class Model(Protocol):
         """Return the components' sizes, or None if they cannot be told apart."""
         return None
 
+    def can_turn(self) -> bool:
+        """Tell whether any rotation of the components would give the same model."""
+        return False
+
     def component_shares(self, mode: int) -> ndarray | None:
         """Return the shares of the fit, which sum to 1, of a factor's columns."""
         return None
@@ -160,8 +164,7 @@ class Model(Protocol):
         """Return a function from cells to numbers that rank the values along a mode there."""
 
         def score(coords: ndarray) -> ndarray:
-            coords = coords[..., None].repeat(self.shape()[mode], axis=2)
-            coords[mode] = np.arange(coords.shape[2])
+            coords = along(coords, mode, self.shape()[mode])
             return self.evaluate(coords.reshape(len(coords), -1)).reshape(coords.shape[1:])
 
         return score
@@ -181,3 +184,10 @@ def sum_by_index(
         samples = slice(start, min(start + size, shape[0]))
         sums[slice(None) if mode else samples] += of_samples(samples).sum(others, np.float64)
     return sums
+
+
+def along(coords: ndarray, mode: int, length: int) -> ndarray:
+    """Give each cell a last axis that runs along a mode."""
+    coords = coords[..., None].repeat(length, axis=2)
+    coords[mode] = np.arange(length)
+    return coords

@@ -40,6 +40,7 @@ class NamedFactors:
     weights: ndarray | None
     shares: dict[int, ndarray | None] = field(default_factory=dict)
     profiles: list[ndarray] | None = None
+    can_turn: bool = False  # Whether any rotation of the components gives the same model.
 
     @classmethod
     def read(cls, model: Any) -> Self:
@@ -95,6 +96,12 @@ class NamedFactors:
             smaller, larger = (f.outer(*sizes) for f in (np.minimum, np.maximum))
             scores *= np.divide(smaller, larger, out=np.ones_like(larger), where=larger > 0)
         return min(float(scores[linear_sum_assignment(scores, maximize=True)].mean()), 1.0)
+
+    def agreement(self, other: "NamedFactors", skip: int | None = None) -> float:
+        """Match as much as the model determines: its components, or else their spans."""
+        if self.weights is None or self.can_turn:
+            return self.match_spans(other, skip)
+        return self.match(other, skip=skip)
 
     def match_spans(self, other: "NamedFactors", skip: int | None = None) -> float:
         """Return the product over the modes of the mean cosine of the angles between the spans."""

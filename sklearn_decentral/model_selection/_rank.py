@@ -118,7 +118,7 @@ def split_half(
     """Fit random halves of the samples apart, and return how alike each pair of models is.
 
     Real components appear in both halves, and score near 1. The score is the factor match score
-    of the other modes; for a model with a core, the mean cosine between their factors' spans.
+    of the other modes; where components can be rotated, the mean cosine between the spans.
 
     Parameters
     ----------
@@ -154,7 +154,7 @@ def split_half(
             clone(template).set_params(random_state=seed).fit(take(np.sort(rows))).named_factors()
             for rows, seed in zip(halves, seeds, strict=True)
         )
-        scores.append(a.match_spans(b, skip=0) if a.weights is None else a.match(b, skip=0))
+        scores.append(a.agreement(b, skip=0))
     return np.array(scores)
 
 

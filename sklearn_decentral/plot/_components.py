@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..decomposition import Decomposition, find_mode
+from ..losses import SquaredError
 from ..utils._checks import check_integer
 from ..utils._labels import definite
 from ._common import as_text, final_estimator, get_grid
@@ -91,7 +92,6 @@ class ComponentsDisplay:
 
         wanted = [modes] if isinstance(modes, str | int | np.integer) else modes
         chosen = sorted(factors) if wanted is None else list(map(find, wanted))
-        explained = f"{1 - model.relative_error_**2:.2%} of the sum of squares"
         return cls(
             {titles[m]: (definite(named.labels[m]), factors[m]) for m in chosen},
             components=components,
@@ -99,7 +99,7 @@ class ComponentsDisplay:
             overlay=overlay,
             curves={titles[find(mode)]: is_curve for mode, is_curve in (curves or {}).items()},
             shares={titles[m]: named.shares.get(m, named.shares.get(0)) for m in chosen},
-            title=f"{type(model).__name__} explains {explained}",
+            title=_headline(model),
         ).plot(axes)
 
     def plot(self, axes: Any = None) -> Self:
@@ -130,8 +130,9 @@ class ComponentsDisplay:
         for ax, components in zip(axes, rows, strict=True):
             ax.tick_params(labelsize="small")
             ax.spines[["top", "right"]].set_visible(False)
-            components = [own for own in components if own < rank]  # Tucker's modes differ in rank.
-            colours = [f"C{own * self.overlay}" for own in components]
+            # Tucker's modes differ in rank.
+            colours = [f"C{place}" for place, own in enumerate(components) if own < rank]
+            components = [own for own in components if own < rank]
             if not components:
                 ax.set_axis_off()
             elif not is_curve:
@@ -162,7 +163,7 @@ class ComponentsDisplay:
                 for name, own in zip(names, components, strict=True)
             ]
         if self.overlay:
-            patches = [Patch(color=f"C{own}") for own in components]
+            patches = [Patch(color=f"C{place}") for place in range(len(components))]
             self.axes_[0, -1].legend(
                 patches,
                 names,
@@ -171,6 +172,10 @@ class ComponentsDisplay:
                 loc="upper left",
                 bbox_to_anchor=(1, 1),
             )
+            for ax, own in zip(self.axes_[0], shares, strict=True):
+                if not are_common and own is not None:
+                    listed = ", ".join(f"{own[c]:.0%}" for c in components if c < len(own))
+                    ax.set_xlabel(f"{ax.get_xlabel()}\nShares of the fit: {listed}".strip())
             return
         for row, name, component in zip(self.axes_, names, components, strict=True):
             row[0].set_ylabel(name)
@@ -178,3 +183,11 @@ class ComponentsDisplay:
                 if not are_common and own is not None and component < len(own):
                     ax.set_title(f"{own[component]:.1%}", loc="right", fontsize="small")
         self.figure_.align_ylabels(self.axes_[:, 0])
+
+
+def _headline(model: Any) -> str:
+    """Under another loss, the objective is the root of the share of the deviance that is left."""
+    error, of_what = model.relative_error_, "sum of squares"
+    if type(getattr(model, "loss_", SquaredError())) is not SquaredError:
+        error, of_what = model.history_["objective"][-1], "deviance"
+    return f"{type(model).__name__} explains {1 - error**2:.2%} of the {of_what}"

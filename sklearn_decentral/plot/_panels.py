@@ -11,11 +11,18 @@ from ..utils._labels import as_labels, stated_order
 from ._common import as_text, shortened
 
 _MOST_MARKERS, _MOST_CATEGORIES, _FEW = 30, 31, 8
+_UNITS: dict[Any, str] = {
+    "D": "Days",
+    "h": "Hours",
+    "m": "Minutes",
+    "s": "Seconds",
+    "ms": "Milliseconds",
+}
 _NUMBER = re.compile(r"\d{1,4}")
 _DATE = re.compile(r"(1[5-9]|2[01])\d\d-\d\d(-\d\d)?")
 # What a mode's name says of its integers.
 _IDENTIFIER = re.compile(r"(?i:(^|[ _])(id|code|sample|subject|patient|user|item)s?)$|[a-z]I[dD]$")
-_TIME = re.compile(r"time|minute|hour|day|week|month|year", re.IGNORECASE)
+_TIME = re.compile(r"(^|[ _])(time|minute|hour|day|week|month|year)s?($|[ _])", re.IGNORECASE)
 
 
 def read_mode(
@@ -28,14 +35,12 @@ def read_mode(
         is_curve = not _IDENTIFIER.search(str(name)) and bool(
             _TIME.search(str(name)) or _count_steadily(scale, factor)
         )
-    is_curve = scale.dtype.kind in "fM" if is_curve is None else is_curve
+    is_curve = scale.dtype.kind in "fmM" if is_curve is None else is_curve
     return scale if is_curve else given, is_curve
 
 
 def _read_scale(labels: ndarray) -> ndarray:
-    """Turn periods, durations, and the dates and numbers that a CSV file leaves as text."""
-    if labels.dtype.kind == "m":
-        return labels / np.timedelta64(1, "s")
+    """Turn periods, and the dates and numbers that a CSV file leaves as text."""
     if hasattr(labels[0], "to_timestamp"):
         return as_labels(period.to_timestamp() for period in labels)
     for pattern, dtype in (_DATE, "datetime64[D]"), (_NUMBER, "int64"):
@@ -54,14 +59,16 @@ def _count_steadily(labels: ndarray, factor: ndarray) -> bool:
     rows -= rows.mean(axis=0)
     # Between unrelated rows this ratio is near 1, give or take 1 / sqrt(n).
     jumps, spread = np.sum(np.diff(rows, axis=0) ** 2), 2 * np.sum(rows**2)
-    return bool(
-        jumps <= spread * min(0.6, 1 - 2 / len(rows) ** 0.5) or labels.min() in range(1500, 2200)
-    )
+    return bool(jumps <= spread * min(0.6, 1 - 2 / len(rows) ** 0.5))
 
 
 def draw_curves(ax: Any, labels: ndarray, loadings: ndarray, **style: Any) -> None:
     from matplotlib.dates import ConciseDateFormatter
 
+    if labels.dtype.kind == "m":
+        fits = (unit for unit in _UNITS if np.abs(labels).max() >= np.timedelta64(3, unit))
+        labels = labels / np.timedelta64(1, unit := next(fits, "ms"))
+        ax.set_xlabel(_UNITS[unit])
     is_numeric = labels.dtype.kind in "iufM"
     order = np.argsort(labels, kind="stable") if is_numeric else stated_order(labels)
     order = np.arange(len(labels)) if order is None else order

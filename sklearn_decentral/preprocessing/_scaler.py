@@ -54,7 +54,9 @@ class _Statistic:
         )
 
 
-class TensorScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class TensorScaler(
+    OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
+):
     """Centre a tensor across one mode, and then scale it within one.
 
     Centring across a mode subtracts each fibre's mean along it. Scaling within a mode divides each
@@ -75,7 +77,8 @@ class TensorScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     ----------
     mean_, scale_ : ndarray or None
         Shaped to broadcast against X. Those that differ from sample to sample are computed anew by
-        ``transform``, and ``inverse_transform`` then takes only the fitted samples.
+        ``transform``, and ``inverse_transform`` then takes only the fitted samples: by their
+        labels, or else all of them in their order.
 
     Examples
     --------
@@ -117,6 +120,10 @@ class TensorScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         given = read_any(X, self._names)
         self._check_order(given)
         return refill(X, _apply(np.add, _apply(np.multiply, given, self._scale), self._mean))
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Do nothing: the result is always the kind of container that was given."""
+        return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

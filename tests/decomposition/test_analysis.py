@@ -166,3 +166,8 @@ def test_bad_questions_are_named():
         model.recommend(LABELLED, {"user": "nobody", "item": "t"})
     with pytest.raises(TypeError, match="Shard"):
         residuals(model, sd.Shard(X))
+
+
+def test_only_rows_that_a_slice_has_are_recommended():
+    model = sd.PARAFAC2(tol=0, max_iter=3, random_state=0).fit([X[0, :3], X[1]])
+    assert sorted(model.recommend(None, {0: 0, 2: 1})[1]) == [0, 1, 2]

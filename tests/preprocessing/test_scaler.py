@@ -89,3 +89,12 @@ def test_in_pipelines():
     assert_allclose((pd.concat(scaled) ** 2).mean(), 1)
     assert list(scaled[1]) == list(slices[1])
     assert PARAFAC2(tol=0, max_iter=2).fit(scaled).labels_[2].tolist() == LABELS["sensor"]
+
+
+def test_set_output_leaves_the_container_alone():
+    table = pd.DataFrame(X[:, 0], columns=LABELS["sensor"])
+    pipeline = make_pipeline(TensorScaler(), CPDecomposition(random_state=0)).set_output(
+        transform="pandas"
+    )
+    assert_allclose(pipeline.fit(table).transform(table.iloc[:, ::-1]), pipeline.transform(table))
+    assert pipeline.fit_transform(X).shape == (9, 2)

@@ -12,6 +12,8 @@ from .._contracts import Model
 from .._named_factors import NamedFactors
 from .._output import ByMode
 
+_RESERVED = "component", "weight", "share", "profiles", "core", "relations", "R", "offset"
+
 
 def to_frames(named: NamedFactors, library: str) -> dict[Hashable, Any]:
     frames = ByMode()
@@ -49,7 +51,8 @@ def to_xarray(named: NamedFactors, model: Model) -> Any:
     import xarray
 
     def index(mode: int) -> Hashable:
-        return f"mode_{mode}" if named.name(mode) == mode else named.name(mode)
+        name = named.name(mode)
+        return f"mode_{name}" if name in (mode, *_RESERVED) else name
 
     def axis(kind: str, mode: int) -> Hashable:
         """Where components cannot be told apart, each mode has a set of its own."""

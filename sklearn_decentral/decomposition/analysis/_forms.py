@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .._contracts import Model
+from .._contracts import Model, along
 from .._kruskal import squared_norm, unfold
 from ..data._cells import tucker_entries
 from ..tucker._error import expand
@@ -91,8 +91,7 @@ class CoreTimesFactors(Model):
         reduced = [None if m == mode else factor for m, factor in enumerate(factors)]
 
         def score(coords: ndarray) -> ndarray:
-            coords = coords[..., None].repeat(core.shape[mode], axis=2)
-            coords[mode] = np.arange(core.shape[mode])
+            coords = along(coords, mode, core.shape[mode])
             rows = tucker_entries(core, reduced, coords.reshape(len(coords), -1))
             rows = rows.reshape(coords.shape[1:])
             return rows if factors[mode] is None else rows @ factors[mode].T

@@ -54,7 +54,9 @@ class ReadsComponents:
             factor, mask = self.factors_[mode], self._unobserved.get((mode,))
             factors[mode] = factor if mask is None else blank({(0,): mask}, factor.copy())
         weights, shares = model.component_weights(), {m: model.component_shares(m) for m in factors}
-        return NamedFactors(factors, self._labels, self.mode_names_, weights, shares)
+        return NamedFactors(
+            factors, self._labels, self.mode_names_, weights, shares, can_turn=model.can_turn()
+        )
 
     def top_labels(self, mode: int | str, n: int = 5) -> list[list[Any]]:
         """List, for each component, the labels with the largest absolute loadings in a mode.
@@ -196,7 +198,8 @@ class ReadsComponents:
             given = {0: np.arange(cells.shape[0]) if own is None else own}
         columns = read_queries(given, order, self.mode_names_)
         table = catalogue.recommend(columns, samples, int(n))
-        names = [*(self.mode_names_ or range(order)), "score"]
+        names = [*(self.mode_names_ or range(order))]
+        names.append("model score" if "score" in names else "score")
         return _export.to_table(names, table, library)
 
     def _read_whole(self, X: Any) -> Samples:

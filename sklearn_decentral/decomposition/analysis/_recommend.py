@@ -21,13 +21,15 @@ _SCORES_AT_ONCE = 1 << 20
 
 
 def read_queries(given: Any, order: int, names: Names) -> dict[int, ndarray]:
-    """Return each given mode's labels, all equally many. A single label serves every query."""
+    """Return each given mode's labels, all equally many. One label, or a tuple, serves all."""
     if nw.dependencies.is_into_dataframe(given):
         given = nw.from_native(given).to_dict()
     if not isinstance(given, Mapping):
         raise TypeError(f"given must be a dict or table of labels by mode, got {given!r}.")
     columns = {
-        find_mode(mode, order, names, "A key of given"): as_labels(own if np.ndim(own) else [own])
+        find_mode(mode, order, names, "A key of given"): as_labels(
+            [own] if isinstance(own, tuple) or not np.iterable(own) or isinstance(own, str) else own
+        )
         for mode, own in given.items()
     }
     if len(lengths := set(map(len, columns.values())) - {1}) > 1:

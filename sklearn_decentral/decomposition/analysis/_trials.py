@@ -99,7 +99,7 @@ class Search:
             deviances = self._split.deviances(model, fitted._unobserved, self._loss)
             consistency = model.measure_core(self._data_for_cores(fitted))
         if others and own.weights is not None:
-            agreement = fmean(own.match(other.named_factors()) for other in others)
+            agreement = fmean(own.agreement(other.named_factors()) for other in others)
         return Trial(fitted, math.sqrt(max(deviances.sum(), 0)), consistency, agreement, deviances)
 
     def _data_for_cores(self, fitted: Decomposition) -> Data:

@@ -17,6 +17,7 @@ from ...losses import Loss, as_loss, name_of
 from ...utils._checks import check_option, check_real, is_auto
 from .._contracts import SweepSolver
 from .._given_factors import read_factors, with_columns
+from .._kruskal import peak_signs
 from .._tensor_decomposition import TensorDecomposition
 from ..data._data import Data
 from ..data._held_tensor import HeldTensor
@@ -278,6 +279,12 @@ class CPDecomposition(TensorDecomposition):
         return self._loss_name() in _OWN_SOLVERS and self.unlisted == "zero"
 
     def _resize_start(self, start: Any, neighbour: Self, generator: np.random.Generator) -> Any:
+        if neighbour._as_model().can_turn():  # Its singular vectors, so that none cancel.
+            first, second = neighbour.factors_
+            loadings = np.linalg.qr(first, "r") * (neighbour.weights_ / neighbour.weights_.max())
+            vectors = np.linalg.svd(second @ loadings.T, full_matrices=False).U
+            vectors = with_columns(vectors * peak_signs(vectors), self.n_components, generator)
+            return [with_columns(np.linalg.qr(vectors).Q, self.n_components, generator)]
         kept = most_useful(neighbour.weights_, start, self.n_components)
         return [with_columns(factor[:, kept], self.n_components, generator) for factor in start]
 

@@ -46,6 +46,9 @@ class CPModel(SumOfComponents):
         left, right = unfold([loadings, *(f.astype(loadings.dtype) for f in self.factors[1:])])
         return left @ right.T
 
+    def can_turn(self) -> bool:
+        return len(self.factors) == 2 and not (self.nonnegative or self.loss_function().nonnegative)
+
     def component_shares(self, mode: int) -> ndarray:
         if not self.loss_function().counts:
             return kruskal_shares(self.weights, self.factors)

@@ -1,11 +1,12 @@
 """A fitted PARAFAC2 model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
 
-from .._contracts import Model, State
+from .._contracts import Model, State, along
 from .._kruskal import squared_distance, squared_norm, unfold
 from .._signs import likely_weights, signs_of_sums
 from ..analysis._forms import kruskal_shares, kruskal_slabs
@@ -79,6 +80,17 @@ class Parafac2Model(Model):
             return squares
         places = np.nonzero(np.arange(self.shape()[1]) < self.heights[:, None])[mode]
         return np.bincount(places, squares, self.shape()[mode])
+
+    def scorer(self, mode: int) -> Callable[[ndarray], ndarray]:
+        """Rows that a slice lacks come last."""
+
+        def score(coords: ndarray) -> ndarray:
+            coords = along(coords, mode, self.shape()[mode])
+            exists, scores = coords[1] < self.heights[coords[0]], np.full(coords.shape[1:], -np.inf)
+            scores[exists] = self.evaluate(coords[:, exists])
+            return scores
+
+        return score
 
     def _rows(self, samples: slice) -> list[ndarray]:
         parts = self.projections[samples], self.heights[samples], self.factors[0][samples]

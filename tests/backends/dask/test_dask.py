@@ -213,7 +213,7 @@ def test_progress_callbacks_warnings_and_errors_reach_the_caller(client, capsys)
         on_dask(sd.CPDecomposition(max_iter=2)).fit(X)
     with pytest.raises(ValueError, match=r"^(?!Rank).*(inf|Inf)"):
         on_dask(model).fit(array(np.where(np.arange(12)[:, None, None] == 9, np.inf, X), 4, 4, 4))
-    assert b"127.0.0.1" not in pickle.dumps(on_dask(model))
+    assert b"127.0.0.1" not in pickle.dumps(on_dask(sd.CPDecomposition(**SHORT)).fit(X))
     assert_idle(client)
 
 

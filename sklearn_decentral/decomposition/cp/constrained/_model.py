@@ -38,6 +38,9 @@ class ConstrainedModel(CPModel):
     def evaluate(self, coords: ndarray) -> ndarray:
         return self.free.evaluate(coords)
 
+    def can_turn(self) -> bool:
+        return False
+
     def loss_function(self) -> Loss:
         return self.criterion
 
