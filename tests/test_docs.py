@@ -12,7 +12,7 @@ from .launch import ROOT, require
 # A backend needs a launcher, so that page has its test among the backends'.
 PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if p.stem != "writing-a-backend"]
 CODE = {p.stem: re.findall(r"```python\n(.*?)```", p.read_text("utf-8"), re.DOTALL) for p in PAGES}
-EXTRAS = {"keras": "tensorflow", "networks": "torch", "plots": "matplotlib"}
+EXTRAS = {"dask": "distributed", "keras": "tensorflow", "networks": "torch", "plots": "matplotlib"}
 
 
 @pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")

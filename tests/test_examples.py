@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from .launch import ROOT, require
+from .launch import ROOT, require, run_isolated
 
 
 def run_example(name, *arguments):
@@ -128,3 +128,21 @@ def test_the_recommender_tutorial_beats_the_mean(tmp_path):
     ours, of_mean = map(float, re.search(r"RMSE: (\S+); of the mean: (\S+)", output).groups())
     assert ours < 0.6 * of_mean
     assert output.count("a newcomer") == 3
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_a_folder_becomes_a_pipeline(tmp_path, kind):
+    require("distributed")
+    generator = np.random.default_rng(0)
+    for number, towns in enumerate([["Ely", "Rye"], ["Rye"], ["Ayr", "Ely", None]]):
+        table = pd.DataFrame(
+            {"age": generator.normal(40, 9, 99), "town": generator.choice(towns, 99)}
+        )
+        table["left"] = np.where((table["age"] > 40) | (table["town"] == "Ayr"), "yes", "no")
+        table.loc[0, "age"] = np.nan
+        getattr(table, f"to_{kind}")(tmp_path / f"{number}.{kind}", index=False)
+    output = run_isolated(
+        sys.executable, ROOT / "examples" / "folder_to_pipeline.py", tmp_path, "left"
+    )
+    assert float(re.search(r"accuracy ([\d.]+)%", output)[1]) > 90
+    assert "town_Ayr" in output

@@ -5,7 +5,7 @@ import uuid
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,7 +61,7 @@ class Job:
         With ``restarts`` the same ranks start again when a worker is lost. ``listener`` answers
         what rank 0 asks.
         """
-        with _outside_the_pool():
+        with self.client.as_current(), _outside_the_pool():
             workers, groups = self._place(partitions, keeps_order=keeps_order or restarts)
             for attempts_left in reversed(range(1 + _MOST_RESTARTS * restarts)):
                 plan = Plan(
@@ -236,12 +236,8 @@ def _find_client() -> Client:
 @contextmanager
 def _outside_the_pool() -> Iterator[None]:
     """A task that starts a job gives up its slot, which the job's own tasks may need."""
-    try:
-        secede()
-    except (ValueError, KeyError, AttributeError):  # This is no task.
+    with ExitStack() as stack:
+        with suppress(ValueError, KeyError, AttributeError):  # This is no task.
+            secede()
+            stack.callback(rejoin)
         yield
-        return
-    try:
-        yield
-    finally:
-        rejoin()

@@ -42,7 +42,7 @@ def start_cluster(n_workers, **settings):
     require("distributed")
     from distributed import Client
 
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     return Client(n_workers=n_workers, threads_per_worker=1, **local, **settings)
 
 
