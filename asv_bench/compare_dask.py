@@ -82,7 +82,12 @@ def memory():
 
 
 def linear(n_rows=500_000):
+    import dask_glm.algorithms
     from dask_ml.linear_model import LogisticRegression
+    from scipy.optimize import fmin_l_bfgs_b
+
+    # Its lbfgs passes an argument that SciPy has dropped.
+    dask_glm.algorithms.fmin_l_bfgs_b = lambda *a, iprint, **k: fmin_l_bfgs_b(*a, **k)
 
     with cluster():
         X, y = dask.persist(*rows(n_rows))

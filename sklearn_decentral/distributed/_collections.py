@@ -137,7 +137,7 @@ def _example(X: Any) -> Any:
     return ["a"]
 
 
-def _known_lengths(X: Any) -> list[int] | None:
+def _known_lengths(X: Any) -> list[Any] | None:
     lengths = list(X.chunks[0]) if hasattr(type(X), "chunks") else [math.nan]
     return None if np.isnan(lengths).any() else lengths
 

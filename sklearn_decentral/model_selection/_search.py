@@ -98,7 +98,7 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
             if not (backend := get_backend(self._backend())).starts_ranks:
                 raise ValueError("To search on a Dask collection, give each step backend='dask'.")
             X = X.by_sample() if hasattr(type(X), "by_sample") else X
-            vars(self).update(on_cluster(backend, partial(_fit_state, self), {"X": X, "y": y}))
+            self.__dict__.update(on_cluster(backend, partial(_fit_state, self), {"X": X, "y": y}))
             return self
         if not isinstance(X, Shard):
             raise TypeError(
@@ -196,7 +196,7 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
         return clone(self.estimator).set_params(**clone(candidate, safe=False))
 
     def _tabulate(self, candidates: list[dict[str, Any]], scores: ndarray) -> None:
-        failure, means = vars(self).pop("_last_failure", None), scores.mean(axis=1)
+        failure, means = self.__dict__.pop("_last_failure", None), scores.mean(axis=1)
         if np.isnan(means).all():
             raise ValueError(f"No candidate has a score. {failure or ''}")
         ranks = rankdata(np.where(np.isnan(means), np.inf, -means), "min").astype(int)

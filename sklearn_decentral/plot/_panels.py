@@ -67,7 +67,8 @@ def draw_curves(ax: Any, labels: ndarray, loadings: ndarray, **style: Any) -> No
 
     if labels.dtype.kind == "m":
         fits = (unit for unit in _UNITS if np.abs(labels).max() >= np.timedelta64(3, unit))
-        labels = labels / np.timedelta64(1, unit := next(fits, "ms"))
+        unit: Any = next(fits, "ms")
+        labels = np.divide(labels, np.timedelta64(1, unit))
         ax.set_xlabel(_UNITS[unit])
     is_numeric = labels.dtype.kind in "iufM"
     order = np.argsort(labels, kind="stable") if is_numeric else stated_order(labels)

@@ -76,7 +76,7 @@ class Pooled(BaseEstimator):
             state = on_cluster(
                 get_backend(self.backend), function, {"X": X} | options, keeps_order=False
             )
-            vars(self).update(state)
+            self.__dict__.update(state)
         elif isinstance(X, Shard):
             with pooling(self.backend) as comm:
                 own = None if is_empty_shard(X) else X.data

@@ -92,6 +92,7 @@ class _DaskTransport(Transport):
 
     def __init__(self, job: str, rank: int, addresses: list[str]) -> None:
         self._job, self._addresses, self.worker = job, addresses, get_worker()
+        self._loop = self.worker.loop.asyncio_loop  # type: ignore[attr-defined]
         self.rank, self.size, self.mailboxes = rank, len(addresses), _find(job, self.worker)
 
     def join(self) -> None:
@@ -109,9 +110,7 @@ class _DaskTransport(Transport):
         self, outgoing: dict[int, np.ndarray], incoming: dict[int, int]
     ) -> dict[int, np.ndarray]:
         if outgoing:
-            sending = asyncio.run_coroutine_threadsafe(
-                self._post(outgoing), self.worker.loop.asyncio_loop
-            )
+            sending = asyncio.run_coroutine_threadsafe(self._post(outgoing), self._loop)
             while not wait([sending], _GLANCE).done:
                 self.mailboxes.check()
             sending.result()

@@ -72,8 +72,9 @@ def _share_of_deviance(
             parts.own = float(slab_deviances(best, own.aligned, 0, only_listed=only_listed).sum())
     if all(part is None for part in parts.all):
         return math.nan
-    null, of_whole = of_mean(own and own.aligned), of_mean(own and own.whole)
-    null = max(null, of_mean(own and own.aligned, 1.03) - null) or 1.0  # For constant data.
+    aligned, whole = (own.aligned, own.whole) if own else (None, None)
+    null, of_whole = of_mean(aligned), of_mean(whole)
+    null = max(null, of_mean(aligned, 1.03) - null) or 1.0  # For constant data.
     return (null - sum(filter(None, parts.all))) / max(null, of_whole)
 
 
