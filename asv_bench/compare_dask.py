@@ -1,6 +1,7 @@
 """Time the Dask backend on a local cluster: python asv_bench/compare_dask.py [section ...]
 
-The sections are sweeps, overhead, memory and linear. The last needs dask-ml.
+The sections are sweeps, overhead, memory and linear. The last needs dask-ml, whose default solver,
+ADMM, is left out for being far slower than its others.
 """
 
 import os
@@ -94,13 +95,9 @@ def linear(n_rows=500_000):
         wait([X, y])
         cells, signs = X.compute(), 2 * y.compute() - 1
         models = {"ours": DPSGDClassifier(alpha=1 / n_rows, backend="dask", random_state=0)}
-        models |= {
-            solver: LogisticRegression(solver=solver) for solver in ("lbfgs", "newton", "admm")
-        }
+        models |= {solver: LogisticRegression(solver=solver) for solver in ("lbfgs", "newton")}
         for name, model in models.items():
-            (seconds,) = median_seconds(
-                partial(model.fit, X, y), repeats=1 if name == "admm" else 3
-            )
+            (seconds,) = median_seconds(partial(model.fit, X, y))
             margins = signs * (cells @ np.ravel(model.coef_) + model.intercept_)
             objective = np.logaddexp(0, -margins).mean() + np.sum(model.coef_**2) / (2 * n_rows)
             print(f"{name:8}{seconds:7.2f} s, objective {objective:.5f}")

@@ -54,7 +54,7 @@ class _Statistic:
         )
 
 
-class TensorScaler(
+class TensorScaler(  # type: ignore[call-arg]
     OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
 ):
     """Centre a tensor across one mode, and then scale it within one.
