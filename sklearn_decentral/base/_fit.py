@@ -49,14 +49,14 @@ def run_fit(estimator: Any, call: FitCall) -> None:
                 solver.restore(context.saved)
             context.contents = context.saved = None
 
-            rank = this_rank.get()
-            progress = (
-                RelayedProgress(context, solver)
-                if rank
-                else Progress(estimator, context, solver, call, metadata)
-            )
+            if (rank := this_rank.get()) and rank.is_watched:
+                progress: Any = RelayedProgress(context, solver, rank)
+            else:
+                progress = Progress(estimator, context, solver, call, metadata)
             stopped = was_stopped and progress.report()
             while not stopped and solver.step():
+                if rank:  # A lone rank sends nothing, and would not learn of Ctrl-C.
+                    rank.check()
                 checkpoint.save_if_due(solver.state)
                 stopped = progress.report()
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from ..backends import Backend
-from ..backends.dask._backend import this_rank
 from ..distributed import Communicator, Events, on_cluster
 from ._context import FitContext
 from ._contracts import Attributes, Solver
@@ -65,18 +64,12 @@ def _fit_as_rank(estimator: Any, method: str, X: Any, y: Any, **arguments: Any) 
 class RelayedProgress:
     """Takes the place of ``Progress`` on a rank, and reports to the caller."""
 
-    def __init__(self, context: FitContext, solver: Solver) -> None:
-        self._comm, self._solver = context.comm, solver
-        rank = this_rank.get()
-        assert rank is not None
-        self._rank = rank
+    def __init__(self, context: FitContext, solver: Solver, rank: Any) -> None:
+        self._comm, self._solver, self._rank = context.comm, solver, rank
 
     def report(self) -> bool:
         """The caller hears of a step, and gets the model too if it has callbacks."""
         solver = self._solver
-        self._rank.check()
-        if not self._rank.is_watched:
-            return False
         news = {"step_name": solver.step_name, "most_steps": solver.most_steps}
         news["status"] = solver.status()
         while (reply := self._ask(news)) == _DESCRIBE:

@@ -70,8 +70,9 @@ def test_every_kind_of_model_opens_whole(stored):
         found = fits.answers(opened, X)
         if found["output"].dtype.kind == "f":
             assert_allclose(found["output"], expected["output"], rtol=1e-3, atol=1e-4)
-        frames = found.get("frames", {}).values()
-        for frame, was in zip(frames, expected.get("frames", {}).values(), strict=True):
+        frames, old = list(found.get("frames", {}).values()), expected.get("frames", {}).values()
+        n_added = hasattr(model, "profiles_")  # They come last.
+        for frame, was in zip(frames[: len(frames) - n_added], old, strict=True):
             assert_allclose(frame, was)
     can_go_on = getattr(model, "max_error", None) is None
     assert model.set_params(warm_start=can_go_on, max_iter=1).fit(X, *y).n_iter_ == 1

@@ -18,21 +18,18 @@ _RESERVED = "component", "weight", "share", "profiles", "core", "relations", "R"
 def to_frames(named: NamedFactors, library: str) -> dict[Hashable, Any]:
     frames = ByMode()
     frames.names = named.names or ()
-    for mode in range(len(named.labels)):
-        if mode in named.factors:
-            labels = {"label": named.labels_of(mode, len(named.factors[mode]))}
-            frames[named.name(mode)] = _frame(
-                named.factors[mode], labels, [named.name(mode)], library
-            )
-        elif named.profiles and mode == 1:
-            heights = np.array(list(map(len, named.profiles)))
-            slices, rows = np.nonzero(np.arange(heights.max()) < heights[:, None])
-            labels = {
-                "slice": named.labels_of(0, len(heights))[slices],
-                "label": named.labels_of(1, heights.max())[rows],
-            }
-            names = [named.name(0), named.name(1)]
-            frames[names[1]] = _frame(np.concatenate(named.profiles), labels, names, library)
+    for mode, factor in named.factors.items():
+        labels = {"label": named.labels_of(mode, len(factor))}
+        frames[named.name(mode)] = _frame(factor, labels, [named.name(mode)], library)
+    if named.profiles:
+        heights = np.array(list(map(len, named.profiles)))
+        slices, rows = np.nonzero(np.arange(heights.max()) < heights[:, None])
+        labels = {
+            "slice": named.labels_of(0, len(heights))[slices],
+            "label": named.labels_of(1, heights.max())[rows],
+        }
+        names = [named.name(0), named.name(1)]
+        frames[names[1]] = _frame(np.concatenate(named.profiles), labels, names, library)
     return frames
 
 

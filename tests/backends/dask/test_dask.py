@@ -262,3 +262,12 @@ def test_a_lost_worker(client, tmp_path, data):
         on_dask(model).set_callbacks(AtSweep(6, kill_one_once)).fit(data)
     client.wait_for_workers(3, 60)
     assert_idle(client)
+
+
+def test_a_network_is_the_serial_one(client):
+    require("torch")
+    model = sd.DPSGDTorchClassifier(max_iter=2, n_threads=1, random_state=0).fit(IRIS, SPECIES)
+    found = on_dask(model, n_workers=2).fit(IRIS, SPECIES)
+    assert_allclose(
+        found.predict_proba(array(IRIS, 75, 75)).compute(), model.predict_proba(IRIS), atol=1e-4
+    )
