@@ -219,7 +219,8 @@ def test_progress_callbacks_warnings_and_errors_reach_the_caller(client, capsys)
 
 @pytest.mark.parametrize("n_workers", [1, 3])
 def test_ctrl_c_frees_the_workers(client, n_workers):
-    model = on_dask(sd.CPDecomposition(tol=0, max_iter=10**9), n_workers=n_workers)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    model = on_dask(sd.CPDecomposition(tol=0, max_iter=10**6), n_workers=n_workers)
     threading.Timer(1.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         model.fit(X)
