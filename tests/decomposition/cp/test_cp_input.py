@@ -191,7 +191,7 @@ def test_new_data_of_another_shape(X):
         ("extrapolate", "no"),
         ("sample_shape", (5, 5)),
         ("sample_shape", 42),
-        ("backend", "dask"),
+        ("backend", "spark"),
         ("n_threads", -1),
         ("random_state", "seed"),
     ],
