@@ -27,6 +27,9 @@ def topical(n_documents=300, n_topics=4, words_a_topic=15, length=20, seed=0):
     return documents, topics
 
 
+MANY_WORDS = topical(1500, n_topics=25, words_a_topic=130, length=30)[0]
+
+
 def cooccurrences(documents, window, min_count=1):
     counts = Counter(word for document in documents for word in document)
     words = sorted((w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w))

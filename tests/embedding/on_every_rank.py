@@ -7,7 +7,7 @@ import scipy.sparse
 from sklearn_decentral import Shard, WordRankEmbedding
 
 from ..tensors import uneven_part
-from .corpora import cooccurrences, topical
+from .corpora import MANY_WORDS, cooccurrences, topical
 
 DOCUMENTS = sorted(topical(60)[0])
 
@@ -32,12 +32,22 @@ def wordrank_gives_the_serial_vectors(backend):
     assert any(word.startswith("t8") for word in model.vocabulary_)
 
 
+def many_words_and_subwords_give_the_serial_vectors(backend):
+    own = MANY_WORDS[uneven_part(len(MANY_WORDS), backend)]
+    settings = {"min_count": 2, "subwords": True, "n_nodes": 2}
+    model, expected = wordrank(backend, **settings), wordrank(**settings)
+    assert_same(model.fit(Shard(own)), expected.fit(MANY_WORDS))
+    np.testing.assert_array_equal(model.transform(["t1w1x"]), expected.transform(["t1w1x"]))
+
+
 def shards_of_counts_add_up(backend):
     _, X = cooccurrences([document.split() for document in DOCUMENTS], 1)
     parts = np.random.default_rng(0).multinomial(X.astype(int), [1 / backend.size] * backend.size)
     expected = wordrank().fit(scipy.sparse.csr_array(X))
     own = scipy.sparse.csr_array(parts[..., backend.rank])
     assert_same(wordrank(backend).fit(Shard(own)), expected)
+    expected = wordrank(weighting="balanced").fit(scipy.sparse.csr_array(X))
+    assert_same(wordrank(backend, weighting="balanced").fit(Shard(own)), expected)
 
 
 def errors_in_text_reach_every_rank(backend):

@@ -64,29 +64,37 @@ class Corpus:
             total.update(counts)
         return total
 
-    def replay(
-        self, vocabulary: dict[str, int], splits_phrases: bool = False
-    ) -> Iterator[np.ndarray]:
-        """Yield blocks of tokens, as ``translator`` gives them."""
-        translate = translator(list(self._ids), vocabulary, splits_phrases)
+    def read_back(self) -> tuple[list[str], Iterator[np.ndarray]]:
+        """Return the distinct words, and blocks of tokens as places among them."""
         self._file.seek(0)
-        while block := self._file.read(4 * _BLOCK):
-            yield translate(np.frombuffer(block, np.int32))
+        blocks = iter(lambda: self._file.read(4 * _BLOCK), b"")
+        return list(self._ids), (np.frombuffer(block, np.int32) for block in blocks)
+
+    def replay(self, vocabulary: dict[str, int]) -> Iterator[np.ndarray]:
+        """Yield blocks of tokens as rows of the vocabulary, without the unknown words."""
+        words, blocks = self.read_back()
+        return map(translator(words, vocabulary), blocks)
 
 
 def translator(
-    words: list[str], vocabulary: dict[str, int], splits_phrases: bool
+    words: list[str],
+    vocabulary: dict[str, int],
+    splits_phrases: bool = False,
+    others: dict[str, int] | None = None,
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return a function from places in ``words`` to rows, which keeps END and drops unknown words.
 
     With ``splits_phrases``, an unknown run of ideographs counts as its parts, if all are known.
+    Failing that, an unknown word may have a row in ``others``.
     """
     rows = np.array([*map(vocabulary.get, words, repeat(_DROPPED)), END], np.int32)
-    unknown = np.flatnonzero(rows == _DROPPED).tolist() if splits_phrases else []
+    unknown = np.flatnonzero(rows == _DROPPED).tolist()
+    if others:
+        rows[unknown] = [others.get(words[i], _DROPPED) for i in unknown]
     parts: dict[int, Any] = {
         i: list(map(vocabulary.get, split_phrase(words[i])))
         for i in unknown
-        if not words[i].isascii()
+        if splits_phrases and not words[i].isascii()
     }
     if parts := {i: found for i, found in parts.items() if found and None not in found}:
         rows = np.pad(

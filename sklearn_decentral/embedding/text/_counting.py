@@ -12,7 +12,7 @@ from numpy import int64, ndarray, uint32, uint64
 from ...compute._simd import kernel, lowest_bit, prefetch
 from ...compute._threads import run_all
 from ...distributed import Communicator, Nodes
-from ._pairs import SATURATION, Pairs, weigh
+from ._pairs import SATURATION, Counts, Pairs, join_rows
 from ._tokenize import END
 
 UNIT = 32 * 720720  # One count. Every distance up to 16 divides it, and 100 fit 32 bits.
@@ -28,8 +28,8 @@ def count_pairs(
     nodes: Nodes,
     holders: Communicator,
     threads: int,
-) -> list[Pairs]:
-    """Return the weighted pairs of this rank's nodes, from the tokens of all holders."""
+) -> Counts:
+    """Return the counts of this rank's nodes, from the tokens of all holders."""
     shares = np.round(UNIT / np.arange(1, window + 1)).astype(uint64)
     counts = {
         node: Pairs(
@@ -37,10 +37,12 @@ def count_pairs(
         )
         for node in nodes.own
     }
+    sums = {node: np.zeros(len(own.bounds) - 1, uint64) for node, own in counts.items()}
 
     def add(held: list[ndarray]) -> None:
         def add_to(node: int) -> None:
-            counts[node] = _add_chunk(counts[node], chunk, node, nodes.count, n_words, shares)
+            rows = slice(node, n_words, nodes.count)
+            counts[node] = _add_chunk(counts[node], sums[node], chunk, rows, shares)
 
         chunk = np.concatenate(held)
         held.clear()
@@ -55,7 +57,8 @@ def count_pairs(
             add(held)
     if held:
         add(held)
-    return run_all(lambda node: weigh(counts[node], UNIT), nodes.own, threads)
+    totals = join_rows([own / UNIT for own in sums.values()], nodes, np.empty(n_words))
+    return Counts(list(counts.values()), UNIT, totals, totals)
 
 
 def _self_contained(blocks: Iterable[ndarray], window: int) -> Iterator[ndarray]:
@@ -76,18 +79,18 @@ def _from_all(blocks: Iterator[ndarray], holders: Communicator) -> Iterator[ndar
         yield block
 
 
-def _add_chunk(
-    old: Pairs, tokens: ndarray, node: int, n_nodes: int, n_words: int, shares: ndarray
-) -> Pairs:
+def _add_chunk(old: Pairs, sums: ndarray, tokens: ndarray, rows: slice, shares: ndarray) -> Pairs:
+    """Return the counts of a node's ``rows`` with those of a chunk, which are added to ``sums``."""
+    n_words = rows.stop
     own_row = np.full(n_words, len(old.bounds) - 1, uint32)  # One row gathers all other words.
-    own_row[node::n_nodes] = np.arange(len(old.bounds) - 1)
+    own_row[rows] = np.arange(len(old.bounds) - 1)
     starts, places = _find_occurrences(tokens, own_row, len(old.bounds) - 1)
     new = Pairs(np.zeros_like(old.bounds), np.empty(0, uint32), np.empty(0, uint32))
     row, growth = 0, n_words + min(4 * len(places), _SMALLEST_CHUNK)
     while row < len(old.bounds) - 1:
         for array in new[1:]:
             array.resize(max(len(array), len(old.values)) + growth, refcheck=False)
-        row = _count_rows(row, tokens, starts, places, shares, n_words, old, new)
+        row = _count_rows(row, tokens, starts, places, shares, n_words, old, new, sums)
     for array in new[1:]:
         array.resize(new.bounds[-1], refcheck=False)
     return new
@@ -121,6 +124,7 @@ def _count_rows(
     n_words: int,
     old: Pairs,
     new: Pairs,
+    sums: ndarray,
 ) -> int:
     """Fill rows of ``new`` while it has room, and return the next row."""
     totals, met = np.zeros(n_words, uint64), np.empty(n_words + 1, uint32)
@@ -129,7 +133,7 @@ def _count_rows(
     one, six, sixty_three = uint64(1), uint64(6), uint64(63)
     contexts, values = new.contexts, new.values
     for row in range(first_row, len(new.bounds) - 1):
-        filled, n_met = uint64(new.bounds[row]), uint64(0)
+        filled, n_met, added = uint64(new.bounds[row]), uint64(0), uint64(0)
         if len(values) - new.bounds[row] < n_words:
             return row
         for i in range(old.bounds[row], old.bounds[row + 1]):
@@ -149,6 +153,8 @@ def _count_rows(
                     met[n_met] = context
                     n_met += uint64(totals[context] == 0)
                     totals[context] += shares[distance]
+                    added += shares[distance]
+        sums[row] += added
         for i in range(n_met):
             context = uint64(met[i])
             bits[context >> six] |= one << (context & sixty_three)

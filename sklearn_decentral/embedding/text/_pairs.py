@@ -13,6 +13,10 @@ from ...compute._threads import run_all
 from ...distributed import Communicator, Nodes
 
 SATURATION = 100  # A count beyond this adds no weight.
+# Of SATURATION. Larger counts are not kept, so they cannot be told from chance.
+_MOST_CHANCE = 0.97
+_DISCOUNT = 0.3  # Of the count by chance. More helps grammar, and harms facts.
+_FREQUENT = 14  # Times the average word's count.
 
 
 class Pairs(NamedTuple):
@@ -23,18 +27,63 @@ class Pairs(NamedTuple):
     values: np.ndarray
 
 
-def weigh(counts: Pairs, unit: float) -> Pairs:
-    """Replace the counts X, of which ``unit`` make one, by r = min(1, X / 100) ** 0.75."""
-    weights = counts.values.view(np.float32)
-    _weigh(counts.values, unit * SATURATION, weights)
-    return counts._replace(values=weights)
+class Counts(NamedTuple):
+    """The counts X of a rank's nodes, of which ``unit`` make one; and the whole matrix's sums.
+
+    The sums are of the counts before they are cut off at SATURATION.
+    """
+
+    pairs: list[Pairs]
+    unit: float
+    row_sums: np.ndarray
+    column_sums: np.ndarray
+
+
+def weigh(counts: Counts, balanced: bool, nodes: Nodes, n_threads: int) -> list[Pairs]:
+    """Turn counts into r = min(1, X / 100) ** 0.75, in place.
+
+    ``balanced`` weights spend less on what says little: they lose a share for the count that two
+    words would have by chance, and shrink for the most frequent words.
+    """
+    shares = (counts.column_sums / (counts.column_sums.sum() or 1)).astype(np.float32)
+    by_chance = balanced * _DISCOUNT / SATURATION * counts.row_sums
+    factors, frequent = np.ones_like(by_chance), _FREQUENT * counts.row_sums.mean()
+    if balanced and frequent:
+        factors = np.sqrt(frequent / np.maximum(counts.row_sums, frequent))
+
+    def weigh_node(node: int) -> Pairs:
+        own, rows = counts.pairs[node - nodes.own.start], np.arange(node, len(shares), nodes.count)
+        weights, scale = own.values.view(np.float32), 1 / (counts.unit * SATURATION)
+        _weigh(own, scale, by_chance[rows], factors[rows], shares, weights)
+        return own._replace(values=weights)
+
+    return run_all(weigh_node, nodes.own, n_threads)
 
 
 @kernel
-def _weigh(counts: np.ndarray, saturated: float, weights: np.ndarray) -> None:
-    for i in range(len(counts)):
-        root = np.sqrt(np.float32(min(counts[i] / saturated, 1.0)))
-        weights[i] = root * np.sqrt(root)
+def _weigh(
+    counts: Pairs,
+    scale: float,
+    by_chance: np.ndarray,
+    factors: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    for word in range(len(by_chance)):
+        factor = np.float32(factors[word])
+        for i in range(np.uint64(counts.bounds[word]), np.uint64(counts.bounds[word + 1])):
+            count = np.float32(min(counts.values[i] * scale, 1.0))
+            chance = np.float32(min(by_chance[word] * shares[counts.contexts[i]], _MOST_CHANCE))
+            excess = max(count - chance, np.float32(0))
+            weights[i] = factor * excess / np.sqrt(np.sqrt(max(count, np.float32(1e-37))))
+
+
+def join_rows(parts: Sequence[np.ndarray], nodes: Nodes, like: np.ndarray) -> np.ndarray:
+    """Return the rows of every node's words, in the order of the vocabulary."""
+    rows = np.empty_like(like)
+    order = np.argsort(np.arange(len(rows)) % nodes.count, kind="stable")
+    rows[order] = nodes.comm.concatenate(np.concatenate([rows[:0], *parts]))
+    return rows
 
 
 def name_rows(words: Sequence[str] | None, n_rows: int) -> dict[str, int]:
@@ -85,8 +134,8 @@ def check_matrix(X: Any, n_rows: int, n_words: int) -> scipy.sparse.csr_array:
     return matrix
 
 
-def split_matrix(matrix: scipy.sparse.csr_array, nodes: Nodes, sharded: bool) -> list[Pairs]:
-    """Return the weighted pairs of this rank's nodes. Shards of counts add up."""
+def split_matrix(matrix: scipy.sparse.csr_array, nodes: Nodes, sharded: bool) -> Counts:
+    """Return the counts of this rank's nodes. Shards of counts add up."""
     if sharded and nodes.comm.size > 1:
         entries = matrix.tocoo()
         owners = nodes.ranks[entries.row % nodes.count]
@@ -97,12 +146,15 @@ def split_matrix(matrix: scipy.sparse.csr_array, nodes: Nodes, sharded: bool) ->
             for array in (*np.array(entries.coords, np.int64), entries.data)
         )
         matrix = scipy.sparse.csr_array((data, (row, col)), matrix.shape)
-    pairs = []
+    n_words, pairs, sums = matrix.shape[0], [], []
     for node in nodes.own:
         own = matrix[node :: nodes.count]
         counts = np.minimum(own.data, SATURATION).astype(np.float32)
-        pairs.append(weigh(Pairs(own.indptr.astype(np.int64), own.indices.astype("u4"), counts), 1))
-    return pairs
+        pairs.append(Pairs(own.indptr.astype(np.int64), own.indices.astype("u4"), counts))
+        sums.append([own.sum(axis=1), own.sum(axis=0)])
+    row_sums = join_rows([own for own, _ in sums], nodes, np.empty(n_words))
+    by_node = nodes.comm.concatenate(np.reshape([own for _, own in sums], (-1, n_words)))
+    return Counts(pairs, 1, row_sums, by_node.sum(axis=0))
 
 
 def context_masses(

@@ -56,30 +56,19 @@ def _draw(
     offsets: ndarray,
     out: Draws,
 ) -> int:
-    drawn, by_block = np.empty(len(out.rows), uint32), np.empty(len(out.rows), uint32)
-    starts, one = np.empty(n_blocks + 2, np.int64), uint64(1)
-    contexts, weights, out_rows = pairs.contexts, pairs.values, out.rows
+    most = int(1.001 * rate * len(rows)) + 3  # For one word, since no weight exceeds 1.
+    drawn, by_block = np.zeros(most, uint32), np.empty(most, uint32)
+    starts, out_rows = np.zeros(n_blocks + 2, np.int64), out.rows
     n_groups = filled = 0
     for word in range(len(offsets)):
-        # Systematic sampling, in fixed point: a draw at every whole number along the row.
-        position, n = np.int64(offsets[word] * 2.0**24), uint64(0)
-        for i in range(uint64(pairs.bounds[word]), uint64(pairs.bounds[word + 1])):
-            drawn[n] = contexts[i]
-            position += np.int64(weights[i] * np.float32(rate * 2.0**24))
-            reached = uint64(position >> 24)
-            while n + one < reached:
-                n += one
-                drawn[n] = contexts[i]
-            n = reached
-        starts[:] = 0
-        for i in range(n):
-            starts[blocks[drawn[i]] + 2] += 1
-        for block in range(n_blocks):
-            starts[block + 2] += starts[block + 1]
-        for i in range(n):
-            block = blocks[drawn[i]]
-            by_block[starts[block + 1]] = rows[drawn[i]]
-            starts[block + 1] += 1
+        n = _draw_row(pairs, word, rate, offsets[word], drawn)
+        if n_blocks == 1:
+            starts[1] = n
+            for i in range(n):
+                by_block[i] = rows[drawn[i]]
+        else:
+            _sort_by_block(drawn[:n], blocks, rows, starts, by_block)
+        drawn[: n + 1] = 0
         # Dealt like cards, so that every group has frequent and rare contexts.
         for block in range(n_blocks):
             hands = (starts[block + 1] - starts[block] + group_size - 1) // group_size
@@ -92,6 +81,40 @@ def _draw(
                 group[STOP] = filled
                 n_groups += 1
     return n_groups
+
+
+@kernel
+def _draw_row(pairs: Pairs, word: int, rate: float, offset: float, drawn: ndarray) -> int:
+    """Sample systematically, in fixed point: a draw at every whole number along the row.
+
+    ``drawn`` comes as zeros. Each context marks only its first draw, which needs no branch, and
+    since contexts ascend, a running maximum fills in its others.
+    """
+    contexts, weights = pairs.contexts, pairs.values
+    position, scale = np.int64(offset * 2.0**24), np.float32(rate * 2.0**24)
+    for i in range(uint64(pairs.bounds[word]), uint64(pairs.bounds[word + 1])):
+        drawn[uint64(position >> 24)] = contexts[i]
+        position += np.int64(weights[i] * scale)
+    context = uint32(0)
+    for i in range(position >> 24):
+        drawn[i] = context = max(context, drawn[i])
+    return position >> 24
+
+
+@kernel
+def _sort_by_block(
+    drawn: ndarray, blocks: ndarray, rows: ndarray, starts: ndarray, out: ndarray
+) -> None:
+    """Put the contexts' rows in ``out``, and where each block begins there in ``starts``."""
+    starts[:] = 0
+    for context in drawn:
+        starts[blocks[context] + 2] += 1
+    for block in range(2, len(starts)):
+        starts[block] += starts[block - 1]
+    for context in drawn:
+        place = uint64(blocks[context] + 1)
+        out[uint64(starts[place])] = rows[context]
+        starts[place] += 1
 
 
 def draw_rivals(

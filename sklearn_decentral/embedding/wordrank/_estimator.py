@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from itertools import count, repeat
+from itertools import repeat
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,17 +19,21 @@ from ...base._estimator import DistributedEstimator
 from ...compute._memory import check_memory
 from ...compute._threads import single_threaded_blas
 from ...distributed import Communicator, Nodes, Shard, fingerprint, keeps_shards, unwrap
-from ...utils._checks import check_integer, check_option, check_real, is_auto
-from ..text._corpus import Corpus, choose_vocabulary, translator
+from ...utils._checks import check_flag, check_integer, check_option, check_real, is_auto
+from ..text._corpus import Corpus, choose_vocabulary
 from ..text._counting import count_pairs
 from ..text._documents import Tokenizer, read_tokens
-from ..text._pairs import check_matrix, context_masses, name_rows, split_matrix
-from ..vectors._averaging import average_vectors
+from ..text._pairs import Counts, check_matrix, context_masses, name_rows, split_matrix, weigh
 from ..vectors._mixin import WordVectorsMixin
-from ._kernels import ENERGY
+from ..vectors._reading import read_glove_binary, read_word2vec
+from ..vectors._whitening import find_whitening, whiten
 from ._objective import LOSSES, TRANSFORMS, Objective, exact_ranks
-from ._solver import BIAS_COORDINATE, Problem, StratifiedSolver, Vectors, start_vectors
+from ._plan import MANY_WORDS, choose_plan
+from ._rows import ENERGY
+from ._solver import Problem, StratifiedSolver
+from ._start import BIAS_COORDINATE, Vectors, spectral_vectors, start_vectors
 
+_USUAL_WHITENING = 0.25
 _WORDS_FOR_A_THREAD = 500  # With fewer, a further node costs more time than it saves.
 
 
@@ -46,7 +52,8 @@ class WordRankEmbedding(
 
     A word w scores a context c by u_w·v_c + b_c. The rank of c is bounded by R, the sum over all
     other contexts of the loss of the difference in score. Training minimizes the sum over
-    co-occurring pairs of r·rho((R + beta) / alpha), where r = min(1, count / 100) ** 0.75.
+    co-occurring pairs of r·rho((R + beta) / alpha), where r = min(1, count / 100) ** 0.75,
+    adjusted by ``weighting``.
 
     Parameters
     ----------
@@ -60,6 +67,15 @@ class WordRankEmbedding(
     tokenizer : callable, default=None
         Turns a string into a list of strings. By default, tokens are lower-cased runs of letters,
         marks and digits. Documents that are lists already are used as they are.
+    subwords : bool, default=False
+        Also fit vectors to runs of 3 to 6 characters. They give unseen and misspelt words a
+        vector, and draw known words toward others that are spelled like them.
+    weighting : {"auto", "balanced", "count"}, default="auto"
+        "count" is the paper's r. "balanced" lowers it for pairs that chance explains, and for the
+        most frequent words. "auto" is "balanced" from 2,000 words on.
+    whitening : float or "auto", default="auto"
+        From 0, for plain u + v, to 1, where all directions of ``embeddings_`` vary equally over
+        the text. More favours similarity over analogies. "auto" is 0.25, or 0 below 2,000 words.
     loss : {"hinge", "logistic"}, default="hinge"
         max(0, 1 - x) or log2(1 + 2 ** -x).
     rank_transform : {"log", "identity", "log_dcg", "log_t"}, default="log"
@@ -72,8 +88,8 @@ class WordRankEmbedding(
         Estimate the ranks that weigh the pairs from each step's sample, or compute them before
         each epoch, in a time that grows with the square of the vocabulary.
     step_size : float or "auto", default="auto"
-        AdaGrad's first step size, which falls linearly to 0. "auto" is 0.3, and less below 2,000
-        words, where the same rivals come back in every step.
+        AdaGrad's first step size, which falls linearly to 0. "auto" is 0.45, and under 0.3 below
+        2,000 words, where the same rivals come back in every step.
     max_iter : int, default=22
         The number of epochs.
     n_nodes : int or "auto", default="auto"
@@ -95,7 +111,7 @@ class WordRankEmbedding(
     vocabulary_ : dict of str to int
         Each word's row, the most frequent first; for a matrix, in its order.
     embeddings_ : ndarray of shape (n_words, n_components)
-        u + v, in float32.
+        u + v in float32, after ``whitening`` and ``subwords``.
     word_vectors_, context_vectors_ : ndarray of shape (n_words, n_components)
         u and v.
     context_bias_ : ndarray of shape (n_words,)
@@ -117,6 +133,9 @@ class WordRankEmbedding(
     min_count: int = 5
     max_vocabulary: int | None = None
     tokenizer: Tokenizer | None = None
+    subwords: bool = False
+    weighting: str = "auto"
+    whitening: float | str = "auto"
     loss: str = "hinge"
     rank_transform: str = "log"
     rank_scale: float = 100.0
@@ -129,7 +148,8 @@ class WordRankEmbedding(
     word_vectors_: np.ndarray = field(init=False)
     context_vectors_: np.ndarray = field(init=False)
     context_bias_: np.ndarray = field(init=False)
-    _energies: np.ndarray = field(init=False)
+    _energies: np.ndarray = field(init=False)  # AdaGrad's; 0 for vectors from a file.
+    _whitening: np.ndarray | None = field(init=False, default=None)
     _n_carried: int = field(init=False)  # Words that a warm start has only carried over.
 
     def fit(
@@ -150,6 +170,59 @@ class WordRankEmbedding(
         with Corpus() as corpus:
             return self._fit(X, y, params, corpus=corpus, words=words)
 
+    @classmethod
+    def load_word2vec_format(
+        cls,
+        path: str | PathLike[str],
+        *,
+        binary: bool | None = None,
+        vocabulary: str | PathLike[str] | None = None,
+        limit: int | None = None,
+        errors: str = "strict",
+        **parameters: Any,
+    ) -> Self:
+        """Return a model with the vectors of a word2vec or GloVe file. Its ``fit`` trains them on.
+
+        Parameters
+        ----------
+        path : str or path
+            Text, with or without a header, or binary. It may be compressed.
+        binary : bool, default=None
+            By default the contents decide.
+        vocabulary : str or path, default=None
+            For GloVe's binary file, which has no words: its ``vocab.txt``.
+        limit : int, default=None
+            Read only this many words.
+        errors : str, default="strict"
+            What to do with words that are not UTF-8, as in ``bytes.decode``.
+        **parameters
+            The model's. ``n_components`` is the file's, and ``warm_start`` is on.
+        """
+        if binary is not None:
+            check_flag("binary", binary)
+        if limit is not None:
+            check_integer("limit", limit)
+        model = cls(**{"warm_start": True} | parameters)
+        model._check_parameters()
+        if vocabulary is None:
+            words, vectors = read_word2vec(Path(path), binary, limit, errors)
+        else:
+            words, vectors = read_glove_binary(Path(path), Path(vocabulary), limit, errors)
+        if parameters.get("n_components", d := vectors.shape[1]) != d:
+            raise ValueError(f"{path} has vectors of {d} numbers. Leave out n_components.")
+        model.n_components = d
+        unknown = np.zeros((2, len(words)), np.float32)
+        vars(model).update(
+            model._describe_words(words, vectors, model.subwords),
+            word_vectors_=vectors / 2,
+            context_vectors_=vectors / 2,
+            context_bias_=unknown[0].copy(),
+            n_iter_=0,
+            _energies=unknown,
+            _n_carried=0,
+        )
+        return model
+
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, and return one vector a document. A generator is gone through only once."""
         if issparse(unwrap(X)) or hasattr(unwrap(X), "iloc"):  # set_output needs a Series' index.
@@ -161,7 +234,8 @@ class WordRankEmbedding(
     def transform(self, X: Any) -> np.ndarray:
         """Return for each document the mean of its known words' ``embeddings_``, or zeros.
 
-        For a matrix of counts, each row is a document in which the words occur that often.
+        With ``subwords``, unseen words count too. For a matrix of counts, each row is a document
+        in which the words occur that often.
         """
         check_is_fitted(self)
         X = unwrap(X)
@@ -170,12 +244,10 @@ class WordRankEmbedding(
             vectors = self.embeddings_[:n_words]
             totals = counts.sum(axis=1)[:, None]
             return (counts @ vectors / np.where(totals > 0, totals, 1)).astype(np.float32)
-        vocabulary, splits_phrases = self.vocabulary_, self.tokenizer is None
         if isinstance(X, Corpus):
-            return average_vectors(X.replay(vocabulary, splits_phrases), self.embeddings_)
+            return self._average([X.read_back()], self.tokenizer is None)
         stretches = read_tokens(X, self.tokenizer, self._count_threads())
-        blocks = (translator(words, vocabulary, splits_phrases)(ids) for words, ids in stretches)
-        return average_vectors(blocks, self.embeddings_)
+        return self._average(((words, [ids]) for words, ids in stretches), self.tokenizer is None)
 
     def objective(self, X: Any) -> float:
         """Return the exact objective on the pairs of known words in X, divided by their sum of r.
@@ -185,15 +257,16 @@ class WordRankEmbedding(
         check_is_fitted(self)
         X, nodes, n_words = unwrap(X), Nodes(Communicator(), [1]), len(self.vocabulary_)
         if issparse(X):
-            counts = check_matrix(X, self._width_of(X), self._width_of(X))
-            counts.resize(n_words, n_words)
-            (pairs,) = split_matrix(counts, nodes, sharded=False)
+            matrix = check_matrix(X, self._width_of(X), self._width_of(X))
+            matrix.resize(n_words, n_words)
+            counts = split_matrix(matrix, nodes, sharded=False)
         else:
             with Corpus() as corpus:
                 corpus.extend(read_tokens(X, self.tokenizer, self._count_threads()))
                 blocks = corpus.replay(self.vocabulary_)
-                (pairs,) = count_pairs(blocks, n_words, self.window, nodes, Communicator(), 1)
-        if not len(pairs.values):
+                counts = count_pairs(blocks, n_words, self.window, nodes, Communicator(), 1)
+        (pairs,) = weigh(counts, self._balances(n_words - self._n_carried), nodes, 1)
+        if not pairs.values.any():
             raise ValueError("X has no pair of known words, so it has no objective.")
         u = np.column_stack([self.word_vectors_, np.ones_like(self.context_bias_)])
         v = np.column_stack([self.context_vectors_, self.context_bias_])
@@ -228,6 +301,12 @@ class WordRankEmbedding(
         for name in ("rank_offset", "step_size"):
             if not is_auto(value := getattr(self, name)):
                 check_real(f"{name}, unless 'auto',", value, positive=True)
+        if not is_auto(self.whitening):
+            check_real("whitening, unless 'auto',", self.whitening)
+            if float(self.whitening) > 1:
+                raise ValueError(f"whitening must be at most 1, got {self.whitening}.")
+        check_option("weighting", self.weighting, ("auto", "balanced", "count"))
+        check_flag("subwords", self.subwords)
         check_option("loss", self.loss, LOSSES)
         check_option("rank_transform", self.rank_transform, TRANSFORMS)
         check_option("xi", self.xi, ("sampled", "exact"))
@@ -254,6 +333,9 @@ class WordRankEmbedding(
     def _known_words(self) -> dict[str, int]:
         """Return the vocabulary that a warm start goes on from."""
         return getattr(self, "vocabulary_", {}) if self.warm_start is True else {}
+
+    def _balances(self, n_words: int) -> bool:
+        return n_words >= MANY_WORDS if self.weighting == "auto" else self.weighting == "balanced"
 
     def _objective(self, n_words: int) -> Objective:
         transform = list(TRANSFORMS).index(self.rank_transform)
@@ -305,22 +387,27 @@ class WordRankEmbedding(
     def _make_solver(self, data: TrainingText, context: FitContext) -> Solver:
         vocabulary, n_threads = data.vocabulary, context.n_threads
         nodes = self._place_nodes(context, n_words := len(vocabulary))
-        if issparse(data.source):
-            pairs = split_matrix(data.source, nodes, context.sharded)
-        else:
-            blocks = data.source.replay(vocabulary)
-            pairs = count_pairs(blocks, n_words, self.window, nodes, context.holders, n_threads)
+        counts = self._count(data, nodes, context)
+        pairs = weigh(counts, self._balances(n_words), nodes, n_threads)
         masses = context_masses(pairs, n_words, context.comm, n_threads)
-        usual_step = 0.3 * min(1, n_words / 2000) ** 0.7
-        step_size = usual_step if is_auto(self.step_size) else float(self.step_size)
+        plan = choose_plan(n_words, is_symmetric=not issparse(data.source))
+        step_size = plan.step_size if is_auto(self.step_size) else float(self.step_size)
         by_node = dict(zip(nodes.own, pairs, strict=True))
-        method = self.n_components, self.xi == "exact", nodes, step_size, self.max_iter
+        method = self.n_components, self.xi == "exact", nodes, step_size, self.max_iter, plan
         problem = Problem(by_node, masses, self._objective(n_words), *method)
-        start = self._start(vocabulary, masses, context.seed)
-        return StratifiedSolver(problem, start, context, partial(self._describe, vocabulary))
+        describe = partial(self._describe, vocabulary, counts.row_sums)
+        return StratifiedSolver(
+            problem, self._start(vocabulary, problem, context), context, describe
+        )
+
+    def _count(self, data: TrainingText, nodes: Nodes, context: FitContext) -> Counts:
+        if issparse(data.source):
+            return split_matrix(data.source, nodes, context.sharded)
+        blocks, n_words = data.source.replay(data.vocabulary), len(data.vocabulary)
+        return count_pairs(blocks, n_words, self.window, nodes, context.holders, context.n_threads)
 
     def _check_size(self, n_words: int) -> None:
-        needed = 6 * n_words * (int(self.n_components) + 16) * 4
+        needed = 6 * n_words * (int(self.n_components) + 16) * 4 * (2 if self.subwords else 1)
         check_memory(needed, f"Vectors for {n_words:,} words", "Keep fewer words or components.")
 
     def _place_nodes(self, context: FitContext, n_words: int) -> Nodes:
@@ -329,19 +416,34 @@ class WordRankEmbedding(
             n_nodes = min(sum(context.of_all_ranks("n_threads")), n_words // _WORDS_FOR_A_THREAD)
         return Nodes.evenly(context.comm, max(1, min(int(n_nodes), n_words // 4)))
 
-    def _start(self, vocabulary: dict[str, int], masses: np.ndarray, seed: int) -> Vectors:
-        d = self.n_components
-        start = start_vectors(masses, d, self._objective(len(masses)), seed)
+    def _start(self, vocabulary: dict[str, int], problem: Problem, context: FitContext) -> Vectors:
+        d, n_words = self.n_components, len(vocabulary)
+        start = start_vectors(problem.masses, d, problem.objective, context.seed)
         if self._known_words():
-            rows = np.fromiter(map(self.vocabulary_.get, vocabulary, repeat(-1)), int)
-            known, rows = rows >= 0, rows[rows >= 0]
-            last = self.word_vectors_, self.context_vectors_
-            for new, vectors, energies in zip(start, last, self._energies, strict=True):
-                new[known, :d], new[known, ENERGY] = vectors[rows], energies[rows]
-            start.contexts[known, d] = self.context_bias_[rows] / BIAS_COORDINATE
+            self._copy_last_fit(vocabulary, start)
+        elif n_words >= MANY_WORDS and not context.saved:
+            pairs, shape = list(problem.pairs.values()), (n_words, d)
+            found = spectral_vectors(pairs, problem.nodes, shape, context.seed, context.n_threads)
+            for rows in start:
+                rows[:, :d] += found
         return start
 
-    def _describe(self, vocabulary: dict[str, int], vectors: Vectors) -> dict[str, Any]:
+    def _copy_last_fit(self, vocabulary: dict[str, int], start: Vectors) -> None:
+        d, last = self.n_components, (self.word_vectors_, self.context_vectors_)
+        rows = np.fromiter(map(self.vocabulary_.get, vocabulary, repeat(-1)), int)
+        known, rows = np.flatnonzero(rows >= 0), rows[rows >= 0]
+        for new, vectors in zip(start, last, strict=True):
+            new[known, :d] = vectors[rows]
+        # A file has neither biases nor energies, so its words start with those of new ones.
+        were_trained = self._energies[0, rows] > 0
+        known, rows = known[were_trained], rows[were_trained]
+        for new, energies in zip(start, self._energies, strict=True):
+            new[known, ENERGY] = energies[rows]
+        start.contexts[known, d] = self.context_bias_[rows] / BIAS_COORDINATE
+
+    def _describe(
+        self, vocabulary: dict[str, int], counts: np.ndarray, vectors: Vectors
+    ) -> dict[str, Any]:
         """Return the trained words, followed by those of a warm start that took no part."""
         u, v = (rows[:, : self.n_components].copy() for rows in vectors)
         bias = BIAS_COORDINATE * vectors.contexts[:, self.n_components]
@@ -352,14 +454,17 @@ class WordRankEmbedding(
             v = np.vstack([v, self.context_vectors_[kept]])
             bias = np.append(bias, self.context_bias_[kept])
             energies = np.hstack([energies, self._energies[:, kept]])
+            whitening = self._whitening  # Another would move the words that keep their vectors.
+        else:
+            usual = _USUAL_WHITENING * (len(u) >= MANY_WORDS)
+            strength = usual if is_auto(self.whitening) else float(self.whitening)
+            whitening = find_whitening(u + v, counts, strength) if strength else None
         words = [*vocabulary, *carried]
-        return {
-            "vocabulary_": dict(zip(words, count())),
-            "embeddings_": u + v,
+        return self._describe_words(words, whiten(u + v, whitening), self.subwords) | {
             "word_vectors_": u,
             "context_vectors_": v,
             "context_bias_": bias,
-            "_word_list": words,
             "_n_carried": len(carried),
             "_energies": energies,
+            "_whitening": whitening,
         }

@@ -2,8 +2,6 @@
 
 A batch of groups shares its rivals c', so their scores and gradients are matrix products. Within a
 group, the sums over the rivals that each context has not beaten come from a histogram.
-
-A row holds a vector, then its bias, then zeros, and last its energy: AdaGrad's sum of squares.
 """
 
 from typing import Any, NamedTuple
@@ -11,25 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, ndarray, uint32, uint64
 
-from ...compute._simd import (
-    HAS_AVX512,
-    broadcast,
-    inlined,
-    kernel,
-    load,
-    make_lanes,
-    prefetch,
-    store,
-    sum_lanes,
-)
+from ...compute._simd import broadcast, inlined, kernel, prefetch, sum_lanes, summing_kernel
 from ._draws import START, STOP, WORD
 from ._objective import Objective, slope
+from ._rows import (
+    ENERGY,
+    LANES,
+    WIDTH_STEP,
+    aligned,
+    count_pieces,
+    gather,
+    multiply,
+    piece,
+    put,
+    square,
+    transpose,
+)
 
-BATCH_SIZE = 32  # Groups.
-GROUP_SIZE = 128  # Contexts, at most.
-ENERGY = -1
-WIDTH_STEP = 16  # Rows and the number of rivals are multiples of it.
-_LANES = make_lanes(16 if HAS_AVX512 else 8)
+_LARGEST_GROUP = 128
+_MASS, _MOMENT, _PRESSURE = range(3)  # A histogram's columns.
+_COPIES = 4  # Of the histogram, so that rivals in one bin need not wait for each other.
 
 # The shares of a squared gradient that count as energy, for a word and for a rival.
 _WORD_SHARE, _RIVAL_SHARE = 0.6, 0.3
@@ -46,6 +45,7 @@ class Step(NamedTuple):
     n_components: int
     n_blocks: int
     n_bins: int
+    batch_size: int
 
 
 class Rivals(NamedTuple):
@@ -78,53 +78,63 @@ def train_block(
 ) -> None:
     """Step through the groups in order. Without ``exact_ranks``, the rivals estimate them."""
     width, n_rivals, d = words.shape[1], rivals.rows.shape[1], step.n_components
-    u, u_gradient = _aligned(BATCH_SIZE, width), _aligned(BATCH_SIZE, width)
-    v, v_gradient = _aligned(n_rivals, width), _aligned(n_rivals, width)
-    v_transposed, scores = _aligned(width, n_rivals), _aligned(BATCH_SIZE, n_rivals)
-    pulled, free = _aligned(BATCH_SIZE, width), _aligned(1, width)
+    u, u_gradient = aligned(step.batch_size, width), aligned(step.batch_size, width)
+    v, v_gradient = aligned(n_rivals, width), aligned(n_rivals, width)
+    u_transposed, by_rival = aligned(width, step.batch_size), aligned(n_rivals, step.batch_size)
+    scores, pulled = aligned(step.batch_size, n_rivals), aligned(step.batch_size, width)
+    free = aligned(1, width)
     free[0, :d] = 1  # A word's bias coordinate is fixed, and a context's has no ridge.
-    importance, own = np.empty(n_rivals, float32), np.empty((2, GROUP_SIZE), float32)
-    bins, histogram = np.empty(n_rivals, uint32), np.empty((step.n_bins, 3), float32)
+    importance, own = np.empty(n_rivals, float32), np.empty((2, _LARGEST_GROUP + 3), float32)
+    bins, histogram = np.empty(n_rivals + _LARGEST_GROUP, uint32), aligned(step.n_bins, 4 * _COPIES)
     for batch in range(len(rivals.rows)):
-        first = batch * BATCH_SIZE
-        n_groups = min(BATCH_SIZE, len(groups) - first)
-        n_rows = (n_groups + 7) // 8 * 8
+        first = batch * step.batch_size
+        n_groups = min(step.batch_size, len(groups) - first)
+        gather(words, groups[first : first + n_groups, WORD], u)
+        gather(contexts, rivals.rows[batch], v)
         for k, row in enumerate(rivals.rows[batch]):
-            _copy_row(contexts, row, v, k)
-            importance[k], v[k, ENERGY] = rivals.importance[row], 0
-        for k in range(0, n_rivals, 8):
-            for j in range(d + 1):
-                for i in range(8):
-                    v_transposed[j, uint64(k + i)] = v[uint64(k + i), j]
-        for g in range(n_groups):
-            _copy_row(words, groups[first + g, WORD], u, g)
-            u[g, ENERGY] = 0
-        _multiply(u, width, 1, v_transposed, d + 1, scores, n_rows)
+            importance[k] = rivals.importance[row]
+        transpose(u, u_transposed)
+        multiply(v[:, : d + 1], u_transposed, by_rival, n_groups)
+        transpose(by_rival, scores)
         for g in range(n_groups):
             start, stop = groups[first + g, START], groups[first + g, STOP]
             following = groups[min(first + g + 1, len(groups) - 1)]
-            rows = drawn[start:stop]
+            rows, next_rows = drawn[start:stop], drawn[following[START] : following[STOP]]
             margins = rivals.margins[(first + g) * 97 % (len(rivals.margins) - n_rivals) :]
-            for i in range(len(rows)):
-                own[0, i] = _dot(u, g, contexts, rows[i])
+            _score(u, g, contexts, rows, own, step)
             ours, ranks = own[0, : len(rows)], exact_ranks[start:stop]
             _compare(ours, scores[g], margins, importance, ranks, bins, histogram, objective, step)
-            next_rows = drawn[following[START] : following[STOP]]
             _pull(u, g, contexts, rows, own, next_rows, free, pulled, step)
 
-        _multiply(scores, n_rivals, 1, v, n_rivals, u_gradient, n_rows)
-        _multiply(scores, 1, n_rivals, u, n_groups, v_gradient, n_rivals)
+        multiply(scores[:n_groups, :n_rivals], v, u_gradient, d + 1)
+        multiply(scores[:n_groups, :n_rivals].T, u, v_gradient, d + 1)
         for g in range(n_groups):
             ridge = step.ridge * (groups[first + g, STOP] - groups[first + g, START])
-            for j in range(width // len(_LANES)):
-                gradient = _piece(u_gradient, g, j) + _piece(pulled, g, j) + _piece(u, g, j) * ridge
-                _put(u_gradient, g, j, gradient * _piece(free, 0, j))
+            for j in range(count_pieces(d + 1)):
+                gradient = piece(u_gradient, g, j) + piece(pulled, g, j) + piece(u, g, j) * ridge
+                put(u_gradient, g, j, gradient * piece(free, 0, j))
             _descend(words, groups[first + g, WORD], u_gradient, g, _WORD_SHARE, step)
         for k, row in enumerate(rivals.rows[batch]):
             _descend(contexts, row, v_gradient, k, _RIVAL_SHARE, step)
 
 
 @kernel
+def _score(u: ndarray, g: int, contexts: ndarray, rows: ndarray, own: ndarray, step: Step) -> None:
+    """Put a word's scores of its contexts in ``own[0]``. Four sums at once hide their latency."""
+    for i in range(0, len(rows), 4):
+        r0, r1, r2, r3 = _four(rows, i)
+        s0 = s1 = s2 = s3 = broadcast(0, u, LANES)
+        for j in range(count_pieces(step.n_components + 1)):
+            word = piece(u, g, j)
+            s0 += word * piece(contexts, r0, j)
+            s1 += word * piece(contexts, r1, j)
+            s2 += word * piece(contexts, r2, j)
+            s3 += word * piece(contexts, r3, j)
+        for offset, total in enumerate((s0, s1, s2, s3)):
+            own[0, uint64(i + offset)] = sum_lanes(total)
+
+
+@summing_kernel
 def _compare(
     own: ndarray,
     theirs: ndarray,
@@ -137,7 +147,6 @@ def _compare(
     step: Step,
 ) -> None:
     """Replace the scores of a group's contexts and rivals by the size of the force on each."""
-    mass, moment, pressure = 0, 1, 2
     n_rivals, top = len(theirs), float32(len(histogram) - 1)
     lowest = highest = own[0]
     for i in range(len(own)):
@@ -146,28 +155,46 @@ def _compare(
     for k in range(n_rivals):
         theirs[k] += margins[k] - lowest
         bins[k] = _bin(theirs[k] * density + float32(1), top)
-    histogram[:] = 0
-    for k in range(n_rivals):
-        histogram[bins[k], mass] += importance[k]
-        histogram[bins[k], moment] += importance[k] * theirs[k]
-    for b in range(len(histogram) - 1, 1, -1):
-        histogram[uint64(b - 1), mass] += histogram[uint64(b), mass]
-        histogram[uint64(b - 1), moment] += histogram[uint64(b), moment]
+    own_bins = bins[n_rivals:]
     for i in range(len(own)):
-        score = own[i] - lowest
-        b = _bin(score * density + float32(1.5), top)
+        own[i] -= lowest
+        own_bins[i] = _bin(own[i] * density + float32(1.5), top)
+    _sum_from_above(theirs, importance, bins, histogram)
+    for i in range(len(own)):
+        b = own_bins[i]
         if len(exact_ranks):
             rank = exact_ranks[i]
         else:  # The block's rivals include the context itself, in expectation once for each block.
-            rank = histogram[b, moment] - score * histogram[b, mass] - step.n_blocks
-            rank = max(rank, _LEAST_LOSS * histogram[b, mass])
+            rank = histogram[b, _MOMENT] - own[i] * histogram[b, _MASS] - step.n_blocks
+            rank = max(rank, _LEAST_LOSS * histogram[b, _MASS])
         weight = float32(step.gain * slope(objective, rank))
-        own[i] = weight * histogram[b, mass]
-        histogram[b, pressure] += weight
-    for b in range(1, len(histogram)):
-        histogram[uint64(b), pressure] += histogram[uint64(b - 1), pressure]
+        own[i] = weight * histogram[b, _MASS]
+        histogram[b, _PRESSURE] += weight
+    below = float32(0)
+    for b in range(len(histogram)):
+        below += histogram[b, _PRESSURE]
+        histogram[b, _PRESSURE] = below
     for k in range(n_rivals):
-        theirs[k] = importance[k] * histogram[bins[k], pressure]
+        theirs[k] = importance[k] * histogram[bins[k], _PRESSURE]
+
+
+@inlined
+def _sum_from_above(
+    scores: ndarray, importance: ndarray, bins: ndarray, histogram: ndarray
+) -> None:
+    """Give each bin the mass and moment of the rivals in it or higher."""
+    histogram[:] = 0
+    for k in range(len(scores)):
+        b, copy, weighted = bins[k], 4 * (k % _COPIES), importance[k] * scores[k]
+        histogram[b, uint64(copy + _MASS)] += importance[k]
+        histogram[b, uint64(copy + _MOMENT)] += weighted
+    mass = moment = float32(0)
+    for above in range(len(histogram) - 1, 0, -1):
+        row = uint64(above)
+        for copy in range(0, 4 * _COPIES, 4):
+            mass += histogram[row, copy + _MASS]
+            moment += histogram[row, copy + _MOMENT]
+        histogram[row, _MASS], histogram[row, _MOMENT] = mass, moment
 
 
 @inlined
@@ -191,86 +218,56 @@ def _pull(
 ) -> None:
     """Move a group's contexts toward its word, and gather their pull on the word."""
     width, forces, sizes = u.shape[1], own[0], own[1]
-    power = _dot(u, g, u, g) / float32(step.n_components + 1)
+    n_pieces = count_pieces(step.n_components + 1)
+    power = square(u, g, n_pieces) / float32(step.n_components + 1)
     for i in range(len(rows)):
-        contexts[rows[i], ENERGY] += forces[i] * forces[i] * power
-        sizes[i] = contexts[rows[i], ENERGY]
+        sizes[i] = contexts[rows[i], ENERGY] + forces[i] * forces[i] * power
+        contexts[rows[i], ENERGY] = sizes[i]
     for i in range(len(rows)):
         sizes[i] = float32(step.size) / np.sqrt(sizes[i])
-    pulled[g] = 0
-    for i in range(len(rows)):
-        ahead = following[min(i, len(following) - 1)] * width
-        force, toward, shrink = -forces[i], sizes[i] * forces[i], sizes[i] * float32(-step.ridge)
-        row = rows[i]
-        for j in range(width // len(_LANES)):
-            prefetch(contexts, ahead + j * len(_LANES))
-            old = _piece(contexts, row, j)
-            _put(pulled, g, j, _piece(pulled, g, j) + old * force)
-            _put(
-                contexts, row, j, old + _piece(u, g, j) * toward + old * _piece(free, 0, j) * shrink
-            )
+    pulled[g] = forces[len(rows) :] = sizes[len(rows) :] = 0  # What fills up a four does nothing.
+    ridge = float32(-step.ridge)
+    for i in range(0, len(rows), 4):
+        for ahead in _four(following, min(i, len(following) - 1)):
+            for line in range(0, width, WIDTH_STEP):
+                prefetch(contexts, ahead * width + line)
+        r0, r1, r2, r3 = _four(rows, i)
+        f0, f1, f2, f3 = forces[i], forces[i + 1], forces[i + 2], forces[i + 3]
+        s0, s1, s2, s3 = sizes[i], sizes[i + 1], sizes[i + 2], sizes[i + 3]
+        for j in range(n_pieces):
+            word, shrink = piece(u, g, j), piece(free, 0, j) * ridge
+            pull = piece(pulled, g, j)
+            pull += _move(contexts, r0, j, word, shrink, f0, s0)
+            pull += _move(contexts, r1, j, word, shrink, f1, s1)
+            pull += _move(contexts, r2, j, word, shrink, f2, s2)
+            pull += _move(contexts, r3, j, word, shrink, f3, s3)
+            put(pulled, g, j, pull)
+
+
+@inlined
+def _move(
+    contexts: ndarray, row: int, j: int, word: ndarray, shrink: ndarray, force: float, size: float
+) -> ndarray:
+    """Step a piece of a context, and return its part in the word's gradient."""
+    old = piece(contexts, row, j)
+    put(contexts, row, j, old + (word * force + old * shrink) * size)
+    return old * -force
+
+
+@inlined
+def _four(rows: ndarray, i: int) -> tuple[Any, ...]:
+    """Return four rows from the ith on, with the last one for any beyond the end."""
+    last = len(rows) - 1
+    second, third, fourth = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+    return rows[uint64(i)], rows[uint64(second)], rows[uint64(third)], rows[uint64(fourth)]
 
 
 @inlined
 def _descend(rows: ndarray, row: int, gradients: ndarray, k: int, share: float, step: Step) -> None:
-    energy = rows[row, ENERGY] + float32(share / step.n_components) * _dot(
-        gradients, k, gradients, k
-    )
+    n_pieces = count_pieces(step.n_components + 1)
+    added = float32(share / step.n_components) * square(gradients, k, n_pieces)
+    energy = rows[row, ENERGY] + added
     size = float32(-step.size) / np.sqrt(energy)
-    for j in range(rows.shape[1] // len(_LANES)):
-        _put(rows, row, j, _piece(rows, row, j) + _piece(gradients, k, j) * size)
+    for j in range(n_pieces):
+        put(rows, row, j, piece(rows, row, j) + piece(gradients, k, j) * size)
     rows[row, ENERGY] = energy
-
-
-@kernel
-def _multiply(
-    left: ndarray, down: int, across: int, right: ndarray, depth: int, out: ndarray, n_rows: int
-) -> None:
-    """Fill rows of ``out``, eight at a time, with ``left @ right``; ``left`` has these strides."""
-    flat, s = left.reshape(-1), uint64(down)
-    for i in range(0, n_rows, 8):
-        for j in range(right.shape[1] // len(_LANES)):
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = broadcast(0, out, _LANES)
-            for k in range(depth):
-                piece, at = _piece(right, k, j), uint64(i * down + k * across)
-                s0 += piece * flat[at]
-                s1 += piece * flat[at + s]
-                s2 += piece * flat[at + s * uint64(2)]
-                s3 += piece * flat[at + s * uint64(3)]
-                s4 += piece * flat[at + s * uint64(4)]
-                s5 += piece * flat[at + s * uint64(5)]
-                s6 += piece * flat[at + s * uint64(6)]
-                s7 += piece * flat[at + s * uint64(7)]
-            for offset, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-                _put(out, i + offset, j, total)
-
-
-@kernel
-def _aligned(n_rows: int, width: int) -> ndarray:
-    raw = np.zeros(n_rows * width + 16, float32)
-    start = (64 - np.int64(raw.ctypes.data) % 64) // 4
-    return raw[start : start + n_rows * width].reshape(n_rows, width)
-
-
-@inlined
-def _piece(matrix: ndarray, row: int, j: int) -> ndarray:
-    return load(matrix, np.int64(row) * (matrix.shape[1] // len(_LANES)) + j, _LANES)
-
-
-@inlined
-def _put(matrix: ndarray, row: int, j: int, piece: ndarray) -> None:
-    store(matrix, np.int64(row) * (matrix.shape[1] // len(_LANES)) + j, piece)
-
-
-@inlined
-def _copy_row(source: ndarray, i: int, target: ndarray, k: int) -> None:
-    for j in range(source.shape[1] // len(_LANES)):
-        _put(target, k, j, _piece(source, i, j))
-
-
-@inlined
-def _dot(left: ndarray, i: int, right: ndarray, k: int) -> float:
-    total = broadcast(0, left, _LANES)
-    for j in range(left.shape[1] // len(_LANES)):
-        total += _piece(left, i, j) * _piece(right, k, j)
-    return sum_lanes(total)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from numpy import float32, ndarray
@@ -12,42 +11,16 @@ from ...base import Attributes, FitContext, Solver
 from ...compute._simd_layout import empty_panel
 from ...compute._threads import run_all
 from ...distributed import Nodes, Snapshot
-from ..text._pairs import Pairs
+from ..text._pairs import Pairs, join_rows
 from ._draws import BLOCK, START, STOP, WORD, Draws, draw_pairs, draw_rivals
-from ._kernels import BATCH_SIZE, ENERGY, GROUP_SIZE, WIDTH_STEP, Rivals, Step, train_block
+from ._kernels import Rivals, Step, train_block
 from ._objective import Objective, exact_ranks, slope
+from ._plan import Plan
 from ._ring import ContextRing
+from ._rows import ENERGY, WIDTH_STEP
+from ._start import Vectors, floored
 
-BIAS_COORDINATE = 0.5
-_FIRST_SPREAD, _FIRST_ENERGY, _FIRST_BIAS = 0.03, 10.0, 0.8
-_RIDGE = 0.0065
-_DRAWS_A_WEIGHT, _FEWEST_DRAWS_A_WORD = 24, 100  # In an epoch.
-_N_RIVALS, _N_BINS = 640, 64
-_RIVALS_POWER = 0.72  # Of the masses, for drawing rivals.
-
-
-class Vectors(NamedTuple):
-    """The solver's state: a row for each word and each context, as the kernels lay them out."""
-
-    words: ndarray
-    contexts: ndarray
-
-
-def start_vectors(masses: ndarray, n_components: int, objective: Objective, seed: int) -> Vectors:
-    """Return small random vectors, with biases that already rank the contexts by mass."""
-    width = -(-(n_components + 2) // WIDTH_STEP) * WIDTH_STEP
-    rows = np.zeros((2, len(masses), width), float32)
-    noise = np.random.default_rng(seed).standard_normal((2, len(masses), n_components), float32)
-    rows[..., :n_components], rows[..., ENERGY] = _FIRST_SPREAD * noise, _FIRST_ENERGY
-    logarithms = objective.unit * np.log(_floored(masses))
-    rows[0, :, n_components] = BIAS_COORDINATE
-    rows[1, :, n_components] = _FIRST_BIAS / BIAS_COORDINATE * (logarithms - logarithms.mean())
-    return Vectors(*rows)
-
-
-def _floored(masses: ndarray) -> ndarray:
-    """Count a context that is in no pair as one of the rarest."""
-    return np.maximum(masses, masses[masses > 0].min() if masses.any() else 1)
+_FEWEST_DRAWS_A_WORD = 100  # In an epoch.
 
 
 @dataclass(frozen=True)
@@ -62,6 +35,7 @@ class Problem:
     nodes: Nodes
     step_size: float
     n_epochs: int
+    plan: Plan
 
 
 class StratifiedSolver(Solver):
@@ -80,15 +54,17 @@ class StratifiedSolver(Solver):
         self._nodes = nodes = problem.nodes
         self._describe, self._n_epochs, self.most_steps = describe, 0, problem.n_epochs
         self._sizes = np.linspace(problem.step_size, 0, problem.n_epochs + 1).tolist()
-        n_words, total = len(problem.masses), problem.masses.sum()
-        self._masses = _floored(problem.masses) ** _RIVALS_POWER
+        n_words, total, plan = len(problem.masses), problem.masses.sum(), problem.plan
+        self._masses = floored(problem.masses) ** plan.rivals_power
         self._by_mass = np.argsort(-self._masses, kind="stable")
         self._place(start)
-        self._rate = max(_DRAWS_A_WEIGHT, _FEWEST_DRAWS_A_WORD * n_words / total) if total else 0.0
+        self._rate = (
+            max(plan.draws_a_weight, _FEWEST_DRAWS_A_WORD * n_words / total) if total else 0.0
+        )
         # With more nodes a word has fewer contexts in a block, and they need fewer rivals.
-        n_rivals = min(_N_RIVALS / nodes.count**0.5, n_words / nodes.count)
+        n_rivals = min(plan.n_rivals / nodes.count**0.5, n_words / nodes.count)
         self._n_rivals = int(-(-n_rivals // WIDTH_STEP) * WIDTH_STEP)
-        self._group_size = max(1, min(GROUP_SIZE, n_words // (4 * nodes.count)))
+        self._group_size = max(1, min(plan.group_size, n_words // (4 * nodes.count)))
         # Scaled so, every rho and vocabulary size suits the same step size and ridge.
         typical_rank = n_words / 8
         self._gain = 1 / (typical_rank * slope.py_func(problem.objective, typical_rank))
@@ -96,6 +72,8 @@ class StratifiedSolver(Solver):
     def step(self) -> bool:
         if (epoch := self._n_epochs) >= self.most_steps:
             return False
+        if epoch and epoch % 2 == 0 and self._problem.plan.mirroring:
+            self._mirror()
         self._run_epoch(epoch, (self._sizes[epoch], self._sizes[epoch + 1]))
         self._n_epochs += 1
         # Beyond this energy, a vector's products are no longer finite.
@@ -132,6 +110,15 @@ class StratifiedSolver(Solver):
         if nodes.count == 1:  # Its one block is the same in every epoch.
             self._ring.deal([self._by_mass])
 
+    def _mirror(self) -> None:
+        """With symmetric counts, u and v learn much the same from different draws. Share it."""
+        vectors, d = self._gather(), self._problem.n_components
+        shift = vectors.words[:, :d] - vectors.contexts[:, :d]
+        shift *= self._problem.plan.mirroring / 2
+        vectors.words[:, :d] -= shift
+        vectors.contexts[:, :d] += shift
+        self._place(vectors)
+
     def _run_epoch(self, epoch: int, epoch_sizes: tuple[float, float]) -> None:
         """Let every node step on every block, as the step size goes from one size to the other."""
         nodes, ring = self._nodes, self._ring
@@ -162,11 +149,8 @@ class StratifiedSolver(Solver):
 
     def _gather(self) -> Vectors:
         """Return all vectors, on every rank."""
-        nodes, contexts = self._nodes, self._ring.gather()
-        order = np.argsort(np.arange(len(contexts)) % nodes.count, kind="stable")
-        words = np.empty_like(contexts)
-        words[order] = nodes.comm.concatenate(np.concatenate([words[:0], *self._words.values()]))
-        return Vectors(words, contexts)
+        contexts = self._ring.gather()
+        return Vectors(join_rows(list(self._words.values()), self._nodes, contexts), contexts)
 
     def _split_contexts(self, generator: np.random.Generator) -> list[ndarray]:
         """Deal contexts of like mass to the blocks at random, so that blocks are alike."""
@@ -198,7 +182,9 @@ class StratifiedSolver(Solver):
         shares = self._masses[self._ring.members[block]]
         shares /= shares.sum()
         rivals = Rivals(
-            draw_rivals(shares, -(-len(groups) // BATCH_SIZE), self._n_rivals, generator),
+            draw_rivals(
+                shares, -(-len(groups) // problem.plan.batch_size), self._n_rivals, generator
+            ),
             (n_blocks / (self._n_rivals * shares)).astype(float32),
             generator.permutation(problem.objective.margins(8 * self._n_rivals)),
         )
@@ -206,10 +192,11 @@ class StratifiedSolver(Solver):
         step = Step(
             float(size) * unit**0.5,
             self._gain,
-            _RIDGE / unit,
+            problem.plan.ridge / unit,
             problem.n_components,
             n_blocks,
-            _N_BINS,
+            problem.plan.n_bins,
+            problem.plan.batch_size,
         )
         words, contexts = self._words[node], self._ring.rows[node]
         train_block(words, contexts, groups, draws.rows, ranks, rivals, problem.objective, step)

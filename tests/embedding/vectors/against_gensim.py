@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from gensim.models import KeyedVectors
 from gensim.test.utils import datapath
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.preprocessing import normalize
 
 from sklearn_decentral import WordRankEmbedding
 
@@ -56,3 +57,30 @@ def test_gensim_reads_the_export(lee, tmp_path, name, binary):
     assert read.index_to_key == ["_", "__", "new_york_", "new_york__", "new_york", "北京"]
     assert_array_equal(read.vectors, model.embeddings_)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_gensim_gives_unseen_words_our_directions(lee, tmp_path):
+    model = clone(lee).set_params(subwords=True).fit([["überprüfung", "北京大学", "fire"]] * 9)
+    model.to_gensim().save(path := str(tmp_path / "vectors"))
+    words = ["fire", "firemen", "überprüfen", "北京大"]
+    for theirs in (model.to_gensim(), KeyedVectors.load(path)):
+        assert_allclose(theirs["fire"], model.transform(["fire"])[0], atol=1e-5)
+        assert_allclose(normalize(theirs[words]), normalize(model.transform(words)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("euclidean_vectors.bin", {"binary": True}),
+        ("word2vec_pre_kv_c", {}),
+        ("lee_fasttext.vec", {}),
+        ("crime-and-punishment.vec", {}),
+        ("test_glove.txt", {"no_header": True}),
+    ],
+)
+def test_we_read_what_gensim_reads(name, layout, tmp_path):
+    theirs = KeyedVectors.load_word2vec_format(datapath(name), **layout)
+    theirs.save_word2vec_format(again := str(tmp_path / "vectors"), binary=True)
+    for ours in map(WordRankEmbedding.load_word2vec_format, (datapath(name), again)):
+        assert list(ours.vocabulary_) == theirs.index_to_key
+        assert_array_equal(ours.embeddings_, theirs.vectors)

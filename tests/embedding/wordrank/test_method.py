@@ -12,7 +12,7 @@ from sklearn_decentral import WordRankEmbedding
 from sklearn_decentral.distributed import Communicator, Nodes
 from sklearn_decentral.embedding.text import _corpus, _counting
 from sklearn_decentral.embedding.text._documents import read_tokens
-from sklearn_decentral.embedding.text._pairs import Pairs
+from sklearn_decentral.embedding.text._pairs import Pairs, weigh
 from sklearn_decentral.embedding.wordrank._draws import draw_pairs, draw_rivals
 from sklearn_decentral.embedding.wordrank._kernels import Rivals, Step, train_block
 from sklearn_decentral.embedding.wordrank._objective import exact_ranks, slope
@@ -42,9 +42,10 @@ def test_counts_in_any_blocks_and_chunks(monkeypatch, seed):
         corpus.extend(read_tokens(documents, None, 1))
         vocabulary = _corpus.choose_vocabulary(corpus.count_words(Communicator()), 2, None)
         blocks, nodes = corpus.replay(vocabulary), Nodes(Communicator(), [n_nodes])
-        pairs = _counting.count_pairs(blocks, len(words), window, nodes, Communicator(), 2)
+        counts = _counting.count_pairs(blocks, len(words), window, nodes, Communicator(), 2)
     assert list(vocabulary) == words
-    for node, own in enumerate(pairs):
+    assert_allclose(counts.row_sums, X.sum(axis=1), rtol=2e-6)
+    for node, own in enumerate(weigh(counts, False, nodes, 2)):
         expected = scipy.sparse.csr_array(weights(X)[node::n_nodes])
         assert_array_equal(own.bounds, expected.indptr)
         assert_array_equal(own.contexts, expected.indices)
@@ -96,7 +97,7 @@ def test_a_step_follows_the_gradient(loss, rho, exact_xi):
     gain = approx_fprime([5.0], lambda R: RHOS[rho]((R[0] + 2) / 3))[0] / slope.py_func(
         objective, 5
     )
-    step = Step(1e6, gain, 0.0, d, 1, 1 << 16)
+    step = Step(1e6, gain, 0.0, d, 1, 1 << 16, 32)
     groups, given = np.array([[0, 0, 0, len(drawn)]]), ranks if exact_xi else np.empty(0)
     train_block(words, contexts, groups, drawn, given, rivals, objective, step)
     moved = before - np.vstack([words, contexts])[:, : d + 1].ravel()

@@ -1,0 +1,45 @@
+"""How much work a step and an epoch do. It changes the path to the optimum, not the objective."""
+
+from typing import NamedTuple
+
+# Below this many words, the same rivals come back in every step, and there are too few words to
+# estimate eigenvectors or covariances from.
+MANY_WORDS = 2000
+
+
+class Plan(NamedTuple):
+    """The solver's sizes.
+
+    Attributes
+    ----------
+    draws_a_weight : float
+        How often an epoch draws a pair with r = 1.
+    group_size, batch_size : int
+        The most contexts of one word in a step, and the groups that share their rivals.
+    n_rivals, rivals_power : int, float
+        With one node; and the power of the contexts' masses by which they are drawn.
+    n_bins : int
+        Of the histogram by which contexts and rivals are compared.
+    ridge : float
+    mirroring : float
+        How far a word's u and v move toward their mean after every second epoch.
+    step_size : float
+        Unless the user gives one.
+    """
+
+    draws_a_weight: float
+    group_size: int
+    batch_size: int
+    n_rivals: int
+    rivals_power: float
+    n_bins: int
+    ridge: float
+    mirroring: float
+    step_size: float
+
+
+def choose_plan(n_words: int, is_symmetric: bool) -> Plan:
+    """Give a large vocabulary many small steps, since most of its words are rarely drawn."""
+    if n_words < MANY_WORDS:
+        return Plan(24, 128, 32, 640, 0.72, 64, 0.0065, 0, 0.3 * (n_words / MANY_WORDS) ** 0.7)
+    return Plan(11, 32, 48, 384, 0.75, 24, 0.02, 0.5 * is_symmetric, 0.45)
