@@ -40,5 +40,5 @@ def _keys(words: Sequence[str]) -> tuple[ndarray, ndarray]:
         for i in range(len(word) + 1)
         if len(key := word[:i] + word[i + 1 :]) >= _SHORTEST_KEY
     )
-    keys, rows = np.fromiter(pairs, np.dtype((np.uint32, 2))).T
-    return keys, rows.astype(int)
+    table: ndarray = np.fromiter(pairs, np.dtype((np.uint32, 2)))
+    return table[:, 0], table[:, 1].astype(int)

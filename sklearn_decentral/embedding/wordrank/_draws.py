@@ -98,7 +98,7 @@ def _draw_row(pairs: Pairs, word: int, rate: float, offset: float, drawn: ndarra
     context = uint32(0)
     for i in range(position >> 24):
         drawn[i] = context = max(context, drawn[i])
-    return position >> 24
+    return int(position >> 24)
 
 
 @kernel

@@ -83,7 +83,7 @@ class WordRankEmbedding(
     rank_scale : float, default=100
         alpha.
     rank_offset : float or "auto", default="auto"
-        beta. "auto" is the paper's 99, or 4% of the vocabulary's size if that is more.
+        beta. "auto" is the paper's 99, or 1.2% of the vocabulary's size if that is more.
     xi : {"sampled", "exact"}, default="sampled"
         Estimate the ranks that weigh the pairs from each step's sample, or compute them before
         each epoch, in a time that grows with the square of the vocabulary.
@@ -202,7 +202,8 @@ class WordRankEmbedding(
             check_flag("binary", binary)
         if limit is not None:
             check_integer("limit", limit)
-        model = cls(**{"warm_start": True} | parameters)
+        parameters.setdefault("warm_start", True)
+        model = cls(**parameters)
         model._check_parameters()
         if vocabulary is None:
             words, vectors = read_word2vec(Path(path), binary, limit, errors)
@@ -212,7 +213,7 @@ class WordRankEmbedding(
             raise ValueError(f"{path} has vectors of {d} numbers. Leave out n_components.")
         model.n_components = d
         unknown = np.zeros((2, len(words)), np.float32)
-        vars(model).update(
+        model.__dict__.update(
             model._describe_words(words, vectors, model.subwords),
             word_vectors_=vectors / 2,
             context_vectors_=vectors / 2,
@@ -339,7 +340,7 @@ class WordRankEmbedding(
 
     def _objective(self, n_words: int) -> Objective:
         transform = list(TRANSFORMS).index(self.rank_transform)
-        offset = max(99, 0.04 * n_words) if is_auto(self.rank_offset) else self.rank_offset
+        offset = max(99, 0.012 * n_words) if is_auto(self.rank_offset) else self.rank_offset
         return Objective(LOSSES.index(self.loss), transform, float(self.rank_scale), float(offset))
 
     def _read_training_data(

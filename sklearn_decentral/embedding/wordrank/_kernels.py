@@ -28,7 +28,7 @@ from ._rows import (
 
 _LARGEST_GROUP = 128
 _MASS, _MOMENT, _PRESSURE = range(3)  # A histogram's columns.
-_COPIES = 4  # Of the histogram, so that rivals in one bin need not wait for each other.
+_COPIES = 2  # Of the histogram, so that rivals in one bin need not wait for each other.
 
 # The shares of a squared gradient that count as energy, for a word and for a rival.
 _WORD_SHARE, _RIVAL_SHARE = 0.6, 0.3

@@ -14,6 +14,8 @@ class Plan(NamedTuple):
     ----------
     draws_a_weight : float
         How often an epoch draws a pair with r = 1.
+    fewest_draws : int
+        In an epoch, for the average word.
     group_size, batch_size : int
         The most contexts of one word in a step, and the groups that share their rivals.
     n_rivals, rivals_power : int, float
@@ -22,12 +24,13 @@ class Plan(NamedTuple):
         Of the histogram by which contexts and rivals are compared.
     ridge : float
     mirroring : float
-        How far a word's u and v move toward their mean after every second epoch.
+        How far a word's u and v move toward their mean between epochs, if counts are symmetric.
     step_size : float
         Unless the user gives one.
     """
 
     draws_a_weight: float
+    fewest_draws: int
     group_size: int
     batch_size: int
     n_rivals: int
@@ -41,5 +44,6 @@ class Plan(NamedTuple):
 def choose_plan(n_words: int, is_symmetric: bool) -> Plan:
     """Give a large vocabulary many small steps, since most of its words are rarely drawn."""
     if n_words < MANY_WORDS:
-        return Plan(24, 128, 32, 640, 0.72, 64, 0.0065, 0, 0.3 * (n_words / MANY_WORDS) ** 0.7)
-    return Plan(11, 32, 48, 384, 0.75, 24, 0.02, 0.5 * is_symmetric, 0.45)
+        return Plan(24, 100, 128, 32, 640, 0.72, 64, 0.0065, 0, 0.3 * (n_words / MANY_WORDS) ** 0.7)
+    n_rivals = min(288, n_words // 16)
+    return Plan(11, 50, 32, 48, n_rivals, 0.75, 24, 0.02, 0.3 * is_symmetric, 0.45)

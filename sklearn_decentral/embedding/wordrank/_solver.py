@@ -20,8 +20,6 @@ from ._ring import ContextRing
 from ._rows import ENERGY, WIDTH_STEP
 from ._start import Vectors, floored
 
-_FEWEST_DRAWS_A_WORD = 100  # In an epoch.
-
 
 @dataclass(frozen=True)
 class Problem:
@@ -58,9 +56,7 @@ class StratifiedSolver(Solver):
         self._masses = floored(problem.masses) ** plan.rivals_power
         self._by_mass = np.argsort(-self._masses, kind="stable")
         self._place(start)
-        self._rate = (
-            max(plan.draws_a_weight, _FEWEST_DRAWS_A_WORD * n_words / total) if total else 0.0
-        )
+        self._rate = max(plan.draws_a_weight, plan.fewest_draws * n_words / total) if total else 0.0
         # With more nodes a word has fewer contexts in a block, and they need fewer rivals.
         n_rivals = min(plan.n_rivals / nodes.count**0.5, n_words / nodes.count)
         self._n_rivals = int(-(-n_rivals // WIDTH_STEP) * WIDTH_STEP)
@@ -72,7 +68,7 @@ class StratifiedSolver(Solver):
     def step(self) -> bool:
         if (epoch := self._n_epochs) >= self.most_steps:
             return False
-        if epoch and epoch % 2 == 0 and self._problem.plan.mirroring:
+        if epoch and self._problem.plan.mirroring:
             self._mirror()
         self._run_epoch(epoch, (self._sizes[epoch], self._sizes[epoch + 1]))
         self._n_epochs += 1
@@ -101,7 +97,9 @@ class StratifiedSolver(Solver):
         used |= {"step_size_": self._sizes[0], "rank_offset_": self._problem.objective.offset}
         return used | self._describe(self._gather())
 
-    finish = describe
+    def finish(self) -> Attributes:
+        self._problem.pairs.clear()  # Most of a fit's memory, which subwords can now use.
+        return self.describe()
 
     def _place(self, vectors: Vectors) -> None:
         nodes = self._nodes
