@@ -19,8 +19,8 @@ from benchmarks.gensim_peer import in_gensim
 from sklearn_decentral import WordRankEmbedding
 
 
-def word2vec(text, seed, **settings):
-    return in_gensim("train", text, settings | {"seed": seed})
+def word2vec(text, seed, kind="word2vec", **settings):
+    return in_gensim("train", text, kind, settings | {"seed": seed})
 
 
 def wordrank(text, seed, **settings):
@@ -36,17 +36,21 @@ def wordrank(text, seed, **settings):
 ROWS = {
     "default": wordrank,
     "cbow": word2vec,
+    "paper": partial(wordrank, weighting="count", whitening=0),
     "tuned-cbow": partial(word2vec, window=10, sample=1e-4, alpha=0.05),
     "short": partial(wordrank, max_iter=10),
     "two-threads": partial(wordrank, n_threads=2),
     "eight-nodes": partial(wordrank, n_nodes=8),
     "long": partial(wordrank, n_components=200, max_iter=30),
     "skip-gram": partial(word2vec, sg=1),
+    "subwords": partial(wordrank, subwords=True),
+    "fasttext": partial(word2vec, kind="fasttext"),
 }
 
 
 def compare(text, names):
-    WordRankEmbedding(min_count=1).fit(["loads the kernels"])
+    warm_up = [[f"w{n}" for n in range(3000)]]  # Loads every kernel.
+    WordRankEmbedding(min_count=1, max_iter=1, subwords=True).fit(warm_up)
     results = {name: [] for name in names}
     for seed in range(int(os.environ.get("N_SEEDS", 3))):
         for name in names:

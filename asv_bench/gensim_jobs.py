@@ -7,15 +7,21 @@ import time
 import timeit
 from pathlib import Path
 
-from gensim.models import KeyedVectors, Word2Vec
+from gensim.models import FastText, KeyedVectors, Word2Vec
 from gensim.test.utils import datapath
 
 
-def train(text, settings):
+def train(text, kind, settings):
     """Return the seconds and the scores. gensim is at its fastest with a file."""
     start = time.perf_counter()
-    model = Word2Vec(corpus_file=text, workers=1, **settings)
+    model = {"word2vec": Word2Vec, "fasttext": FastText}[kind](
+        corpus_file=text, workers=1, **settings
+    )
     return [time.perf_counter() - start, *scores(model.wv)]
+
+
+def export(text, settings, path):
+    Word2Vec(corpus_file=text, workers=1, **settings).wv.save_word2vec_format(path, binary=True)
 
 
 def score_file(path):
