@@ -75,6 +75,8 @@ def _undo_changes(ours: type, parameters: dict[str, Any]) -> Iterator[tuple[Any,
 def upgrade_state(kind: type, state: dict[str, Any]) -> dict[str, Any]:
     """Return a pickled estimator's attributes as this release has them."""
     parameters = inspect.signature(kind).parameters.values()
+    if "vocabulary_" in state and "weighting" not in state:
+        state = dict(state, weighting="count", whitening=0)
     state = {p.name: p.default for p in parameters if p.default is not p.empty} | state
     if "labels_" in state and "_labels" not in state:
         _upgrade_labels(state)

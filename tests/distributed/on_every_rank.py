@@ -239,6 +239,7 @@ IN_EVERY_JOB = [
     sparse_shards_give_the_serial_model,
     linear.whole_data_gives_the_serial_coefficients,
     embedding.wordrank_gives_the_serial_vectors,
+    embedding.many_words_and_subwords_give_the_serial_vectors,
     the_events_example_prints_the_same,
 ]
 ON_EVERY_BACKEND = [
