@@ -70,7 +70,7 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> from sklearn_decentral import DPSGDClassifier
+    >>> from sklearn_decentral import DPSGDClassifier, Shard
     >>> X, y = load_iris(return_X_y=True)
     >>> search = ShardedSearchCV(DPSGDClassifier(random_state=0), {"alpha": [0.001, 10]}, cv=3)
     >>> search.fit(Shard(X), y).best_params_

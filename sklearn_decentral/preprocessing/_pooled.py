@@ -56,7 +56,9 @@ class Pooled(BaseEstimator):
 
     Examples
     --------
-    >>> scaler = Pooled(preprocessing.StandardScaler()).fit(Shard([[1.0], [3.0]]))
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from sklearn_decentral import Shard
+    >>> scaler = Pooled(StandardScaler()).fit(Shard([[1.0], [3.0]]))
     >>> scaler.transform(Shard([[4.0]]))
     Shard(array([[2.]]))
     """

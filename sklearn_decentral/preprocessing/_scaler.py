@@ -82,6 +82,7 @@ class TensorScaler(  # type: ignore[call-arg]
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.array([[[1.0, 10.0]], [[3.0, 30.0]]])
     >>> TensorScaler(center=0, scale=2).fit_transform(X).ravel()
     array([-1., -1.,  1.,  1.])
