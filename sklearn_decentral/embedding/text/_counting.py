@@ -5,6 +5,7 @@ dense row that stays in the cache, which then replaces the word's row of pairs.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import numpy as np
 from numpy import int64, ndarray, uint32, uint64
@@ -57,8 +58,13 @@ def count_pairs(
             add(held)
     if held:
         add(held)
-    totals = join_rows([own / UNIT for own in sums.values()], nodes, np.empty(n_words))
-    return Counts(list(counts.values()), UNIT, totals, totals)
+
+    @cache
+    def pool() -> tuple[ndarray, ndarray]:
+        totals = join_rows([own / UNIT for own in sums.values()], nodes, np.empty(n_words))
+        return totals, totals
+
+    return Counts(list(counts.values()), UNIT, n_words, pool)
 
 
 def _self_contained(blocks: Iterable[ndarray], window: int) -> Iterator[ndarray]:

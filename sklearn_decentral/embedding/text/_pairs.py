@@ -1,6 +1,7 @@
 """The pairs (w, c) of a node's words. Node q of p owns the words q, q + p, q + 2p and so on."""
 
-from collections.abc import KeysView, Mapping, Sequence, Set
+from collections.abc import Callable, KeysView, Mapping, Sequence, Set
+from functools import cache
 from itertools import count
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -30,13 +31,14 @@ class Pairs(NamedTuple):
 class Counts(NamedTuple):
     """The counts X of a rank's nodes, of which ``unit`` make one; and the whole matrix's sums.
 
-    The sums are of the counts before they are cut off at SATURATION.
+    The sums, of rows and of columns, are of the counts before they are cut off at SATURATION. They
+    cost an exchange, so all ranks ask for them together, and only when they need them.
     """
 
     pairs: list[Pairs]
     unit: float
-    row_sums: np.ndarray
-    column_sums: np.ndarray
+    n_words: int
+    sums: Callable[[], tuple[np.ndarray, np.ndarray]]
 
 
 def weigh(counts: Counts, balanced: bool, nodes: Nodes, n_threads: int) -> list[Pairs]:
@@ -45,11 +47,12 @@ def weigh(counts: Counts, balanced: bool, nodes: Nodes, n_threads: int) -> list[
     ``balanced`` weights spend less on what says little: they lose a share for the count that two
     words would have by chance, and shrink for the most frequent words.
     """
-    shares = (counts.column_sums / (counts.column_sums.sum() or 1)).astype(np.float32)
-    by_chance = balanced * _DISCOUNT / SATURATION * counts.row_sums
-    factors, frequent = np.ones_like(by_chance), _FREQUENT * counts.row_sums.mean()
-    if balanced and frequent:
-        factors = np.sqrt(frequent / np.maximum(counts.row_sums, frequent))
+    row_sums, column_sums = counts.sums() if balanced else np.zeros((2, counts.n_words))
+    shares = (column_sums / (column_sums.sum() or 1)).astype(np.float32)
+    by_chance = _DISCOUNT / SATURATION * row_sums
+    factors, frequent = np.ones_like(by_chance), _FREQUENT * row_sums.mean()
+    if frequent:
+        factors = np.sqrt(frequent / np.maximum(row_sums, frequent))
 
     def weigh_node(node: int) -> Pairs:
         own, rows = counts.pairs[node - nodes.own.start], np.arange(node, len(shares), nodes.count)
@@ -152,9 +155,13 @@ def split_matrix(matrix: scipy.sparse.csr_array, nodes: Nodes, sharded: bool) ->
         counts = np.minimum(own.data, SATURATION).astype(np.float32)
         pairs.append(Pairs(own.indptr.astype(np.int64), own.indices.astype("u4"), counts))
         sums.append([own.sum(axis=1), own.sum(axis=0)])
-    row_sums = join_rows([own for own, _ in sums], nodes, np.empty(n_words))
-    by_node = nodes.comm.concatenate(np.reshape([own for _, own in sums], (-1, n_words)))
-    return Counts(pairs, 1, row_sums, by_node.sum(axis=0))
+
+    @cache
+    def pool() -> tuple[np.ndarray, np.ndarray]:
+        by_node = nodes.comm.concatenate(np.reshape([own for _, own in sums], (-1, n_words)))
+        return join_rows([own for own, _ in sums], nodes, np.empty(n_words)), by_node.sum(axis=0)
+
+    return Counts(pairs, 1, n_words, pool)
 
 
 def context_masses(

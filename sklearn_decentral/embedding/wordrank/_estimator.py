@@ -403,7 +403,11 @@ class WordRankEmbedding(
         by_node = dict(zip(nodes.own, pairs, strict=True))
         method = self.n_components, self.xi == "exact", nodes, step_size, self.max_iter, plan
         problem = Problem(by_node, masses, self._objective(n_words), *method)
-        describe = partial(self._describe, vocabulary, counts.row_sums)
+        sums = counts.sums  # Without the pairs, which are freed before the end.
+
+        def describe(vectors: Vectors) -> dict[str, Any]:
+            return self._describe(vocabulary, sums()[0], vectors)
+
         return StratifiedSolver(
             problem, self._start(vocabulary, problem, context), context, describe
         )

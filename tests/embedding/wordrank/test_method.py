@@ -44,7 +44,7 @@ def test_counts_in_any_blocks_and_chunks(monkeypatch, seed):
         blocks, nodes = corpus.replay(vocabulary), Nodes(Communicator(), [n_nodes])
         counts = _counting.count_pairs(blocks, len(words), window, nodes, Communicator(), 2)
     assert list(vocabulary) == words
-    assert_allclose(counts.row_sums, X.sum(axis=1), rtol=2e-6)
+    assert_allclose(counts.sums()[0], X.sum(axis=1), rtol=2e-6)
     for node, own in enumerate(weigh(counts, False, nodes, 2)):
         expected = scipy.sparse.csr_array(weights(X)[node::n_nodes])
         assert_array_equal(own.bounds, expected.indptr)
