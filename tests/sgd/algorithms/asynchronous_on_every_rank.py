@@ -31,7 +31,8 @@ if __name__ == "__main__":
     )
     gossip, rows = AsynchronousGossip(ring(7), nodes, 1, HOST), values[nodes.own]
     gossip.begin()
-    while gossip.mean_steps < 300:
+    # Mixing needs turns of the slowest rank, however busy the machine is.
+    while gossip.mean_steps < 300 or gossip.fair_share * gossip.n_steps_ever < 60:
         time.sleep(0.02 if backend.rank == 1 else 0.001)
         rows = gossip.after_step(rows, ends_round=True)
     rows = nodes.gather(gossip.end(rows))
