@@ -19,6 +19,9 @@ from ._transport import LoneTransport, Transport
 _DATA, _FAILURE, _GOODBYE, _MAIL = range(4)  # Message tags.
 _EAGER_SECONDS, _NAP_SECONDS = 0.02, 2e-4
 _SECONDS_TO_REPORT = 1.5
+# A probe that finds nothing takes one packet off the wire, which only the next probe sees. It may
+# be one of MPI's own, so it takes several misses in a row to show that no mail is waiting.
+_MISSES_OF_AN_EMPTY_BOX = 8
 _yield_core = getattr(os, "sched_yield", partial(time.sleep, 0))  # Windows has only the second.
 
 
@@ -113,12 +116,8 @@ class _MPITransport(Transport):
 
     def mail(self, outgoing: list[tuple[int, np.ndarray]]) -> list[tuple[int, np.ndarray]]:
         self._posted += [self._world.Isend(data, peer, _MAIL) for peer, data in outgoing]
+        self._receive_waiting_mail()
         self._posted = [request for request in self._posted if not request.Test()]
-        notice = self._mpi.Status()
-        while self._world.Iprobe(tag=_MAIL, status=notice):
-            data = np.empty(notice.Get_count(), np.uint8)
-            request = self._world.Irecv(data, notice.source, _MAIL)
-            self._arriving.append((request, notice.source, data))
         arrived, waiting, held_up = [], self._arriving, set()
         self._arriving = []
         for request, peer, data in waiting:
@@ -163,6 +162,15 @@ class _MPITransport(Transport):
                     raise BackendError(f"Rank {peer} has left the job; its output may say why.")
             time.sleep(_NAP_SECONDS)
         self._requests = []
+
+    def _receive_waiting_mail(self) -> None:
+        notice, n_misses = self._mpi.Status(), 0
+        while n_misses < _MISSES_OF_AN_EMPTY_BOX:
+            n_misses += 1
+            if self._world.Iprobe(tag=_MAIL, status=notice):
+                data, n_misses = np.empty(notice.Get_count(), np.uint8), 0
+                request = self._world.Irecv(data, notice.source, _MAIL)
+                self._arriving.append((request, notice.source, data))
 
     def _read_notices(self) -> None:
         notice, count = self._mpi.Status(), np.empty(1, int)

@@ -3,7 +3,8 @@
 Of two linked ranks, the lower one offers its nodes' rows. Whenever the higher one next looks at its
 mail, it moves its nodes toward them and answers with that move, which the lower one then makes in
 reverse. So the sum of all rows is kept however late the answer comes. A link carries one offer at a
-time, so nothing piles up in front of a slow rank.
+time, and a rank that stays silent is sent only a few step counts. So nothing piles up in front of a
+slow rank, where it would fill the buffers that the sender needs for the others.
 """
 
 import time
@@ -20,6 +21,7 @@ from ._gossip import Gossip
 
 _OFFER, _ANSWER, _COUNT, _DONE = range(4)
 _HEADER_BYTES = 8
+_MOST_UNANSWERED_COUNTS = 8
 _NAP_SECONDS = 3e-4
 
 
@@ -75,6 +77,7 @@ class AsynchronousGossip:
         self._at_start, self._last_asked = self._steps.copy(), 0.0
         self._asked: set[int] = set()
         self._done: set[int] = set()
+        self._n_unanswered = dict.fromkeys(self._others, 0)
         self._outbox: list[tuple[int, ndarray]] = []
 
     def after_step(self, x: Array, ends_round: bool) -> Array:
@@ -87,7 +90,7 @@ class AsynchronousGossip:
             return x
         x = self._read_mail(x)
         if ends_round:
-            self._tell_all(_COUNT)
+            self._tell(_COUNT, self._listeners())
             for rank, (ours, _, _) in self._links.items():
                 if rank > self._comm.rank and rank not in self._asked:
                     self._asked.add(rank)
@@ -98,10 +101,10 @@ class AsynchronousGossip:
         """Settle every offer, so that no mail is left."""
         backend, has_told = self._comm.backend, False
         deadline = time.monotonic() + backend.timeout
-        self._tell_all(_COUNT)
+        self._tell(_COUNT, self._others)
         while self._others:
             if not (self._asked or has_told):
-                self._tell_all(_DONE)
+                self._tell(_DONE, self._others)
                 has_told = True
             x = self._read_mail(x)
             if has_told and not self._outbox and len(self._done) == len(self._others):
@@ -119,8 +122,12 @@ class AsynchronousGossip:
         header = np.full(_HEADER_BYTES, kind, np.uint8)
         self._outbox.append((rank, np.concatenate([header, content.ravel().view(np.uint8)])))
 
-    def _tell_all(self, kind: int) -> None:
-        for rank in self._others:
+    def _listeners(self) -> list[int]:
+        return [rank for rank, n in self._n_unanswered.items() if n < _MOST_UNANSWERED_COUNTS]
+
+    def _tell(self, kind: int, ranks: list[int]) -> None:
+        for rank in ranks:
+            self._n_unanswered[rank] += 1
             self._post(rank, kind, self._steps[[self._comm.rank]])
 
     def _read_mail(self, x: Array) -> Array:
@@ -129,6 +136,7 @@ class AsynchronousGossip:
             kind, content = message[0], message[_HEADER_BYTES:]
             if kind in (_COUNT, _DONE):
                 self._steps[rank] = content.view(np.int64)[0]
+                self._n_unanswered[rank] = 0
                 self._done |= {rank} if kind == _DONE else set()
                 continue
             ours, weights, spread = self._links[rank]

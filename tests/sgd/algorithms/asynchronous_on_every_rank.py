@@ -31,12 +31,12 @@ if __name__ == "__main__":
     )
     gossip, rows = AsynchronousGossip(ring(7), nodes, 1, HOST), values[nodes.own]
     gossip.begin()
-    # Mixing needs turns of the slowest rank, however busy the machine is.
+    # Each turn of the slow rank must bring a trade, though the others write to it far more often.
     while gossip.mean_steps < 300 or gossip.fair_share * gossip.n_steps_ever < 60:
         time.sleep(0.02 if backend.rank == 1 else 0.001)
         rows = gossip.after_step(rows, ends_round=True)
     rows = nodes.gather(gossip.end(rows))
     assert_allclose(rows.sum(axis=0), values.sum(axis=0), atol=1e-12)
-    assert rows.std(axis=0).max() < 0.1 * values.std(axis=0).max()
+    assert rows.std(axis=0).max() < 1e-3 * values.std(axis=0).max()
     steps = backend.allgather(np.array([gossip.n_steps_ever]))
     assert steps[1] < steps[0]
