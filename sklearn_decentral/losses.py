@@ -14,6 +14,8 @@ import numpy as np
 from numpy import ndarray
 from scipy.special import expit, logit, xlogy
 
+from .compute._elementary import exp, log1p
+from .compute._simd import fused_kernel, read_only
 from .utils._checks import check_option, check_real, is_auto
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
 ]
 
 _LEAST_DISPERSION = 1e-6
+_SURE = 40.0  # Larger log-odds keep the curvature of these, so that steps stay finite.
 
 
 class Loss(ABC):
@@ -160,12 +163,11 @@ class Bernoulli(Loss):
         return (x == 0) | (x == 1)
 
     def deviance(self, x: ndarray, m: ndarray) -> ndarray:
-        return 2 * (np.maximum(m, 0) - x * m + _log1p(np.exp(-np.abs(m))))
+        return _at_each_cell(_bernoulli_deviance, 1, x, m)[0]
 
     def derivatives(self, x: ndarray, m: ndarray) -> tuple[ndarray, ndarray]:
-        odds_against = np.exp(-m.clip(-40, 40))
-        chance = 1 / (1 + odds_against)
-        return chance - x, odds_against * chance * chance
+        slopes, curvatures = _at_each_cell(_bernoulli_derivatives, 2, x, m)
+        return slopes, curvatures
 
     def mean(self, m: ndarray) -> ndarray:
         return expit(m)
@@ -242,10 +244,7 @@ class NegativeBinomial(_Counts):
         _check_positive("dispersion", self.dispersion)
 
     def deviance(self, x: ndarray, m: ndarray) -> ndarray:
-        # Both logarithms are of at least 1, so that neither loses digits to a difference.
-        failures, gap, least = 1 / float(self.dispersion), np.abs(x - m), np.minimum(x, m)
-        of_counts = x * np.log(1 + gap / (least + (x == 0)))
-        return 2 * np.abs(of_counts - (x + failures) * _log1p(gap / (failures + least)))
+        return _at_each_cell(_negative_binomial_deviance, 1, x, m, 1 / float(self.dispersion))[0]
 
     def derivatives(self, x: ndarray, m: ndarray) -> tuple[ndarray, ndarray]:
         ratio, damping = x / m, 1 / (1 + float(self.dispersion) * m)
@@ -285,10 +284,39 @@ def name_of(loss: Loss) -> str:
     return next((n for n, kind in _BY_NAME.items() if kind is type(loss)), type(loss).__name__)
 
 
-def _log1p(y: ndarray) -> ndarray:
-    """NumPy's own is slow without AVX-512. The second term undoes the rounding of the sum."""
-    rounded = 1 + y
-    return np.log(rounded) - (rounded - 1 - y) / rounded
+def _at_each_cell(
+    loop: Callable[..., None], n_results: int, x: ndarray, m: ndarray, *parameters: float
+) -> ndarray:
+    """Run a kernel as NumPy would a formula. NumPy's own logarithm is slow without AVX-512."""
+    dtype = np.result_type(x, m, 0.0)
+    x, m = np.broadcast_arrays(x, m)
+    out = np.empty((n_results, x.size), np.promote_types(dtype, np.float32))
+    loop(*(read_only(np.asarray(a, out.dtype).ravel()) for a in (x, m)), *parameters, *out)
+    return out.reshape(n_results, *x.shape)
+
+
+@fused_kernel
+def _bernoulli_deviance(x: ndarray, m: ndarray, out: ndarray) -> None:
+    for i in range(len(x)):
+        out[i] = 2 * ((m[i] if m[i] > 0 else 0.0) - x[i] * m[i] + log1p(exp(-abs(m[i]))))
+
+
+@fused_kernel
+def _bernoulli_derivatives(x: ndarray, m: ndarray, slopes: ndarray, curvatures: ndarray) -> None:
+    for i in range(len(x)):
+        odds = exp(-_SURE if abs(m[i]) > _SURE else -abs(m[i]))
+        likelier = 1 / (1 + odds)
+        slopes[i] = likelier * (1.0 if m[i] > 0 else odds) - x[i]
+        curvatures[i] = odds * likelier * likelier
+
+
+@fused_kernel
+def _negative_binomial_deviance(x: ndarray, m: ndarray, failures: float, out: ndarray) -> None:
+    for i in range(len(x)):
+        # Both logarithms are of at least 1, so that neither loses digits to a difference.
+        gap, least = abs(x[i] - m[i]), x[i] if x[i] < m[i] else m[i]
+        of_counts = x[i] * log1p(gap / (least if x[i] else 1.0))
+        out[i] = 2 * abs(of_counts - (x[i] + failures) * log1p(gap / (failures + least)))
 
 
 def _check_positive(name: str, value: Any) -> None:

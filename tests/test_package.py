@@ -48,7 +48,7 @@ def test_fit_from_an_install_with_nowhere_to_cache(tmp_path):
 def test_variants_that_are_saved_at_once_keep_their_own_files(tmp_path):
     code = """
 import sys, numpy as np
-from sklearn_decentral.compute._factor_products import _step_beyond
+from sklearn_decentral.compute.products._factor import _step_beyond
 out = np.empty(1, sys.argv[-1])
 _step_beyond(np.ones_like(out), np.full_like(out, 2), out.dtype.type(1), out)
 print(out[0], len(_step_beyond.stats.cache_hits))

@@ -35,6 +35,11 @@ def kernel(function: Callable[..., Any], fastmath: set[str] | bool = False) -> C
     return cached(numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function))
 
 
+def fused_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a kernel in which a product and a sum may be one multiply-add."""
+    return kernel(function, fastmath={"contract"})
+
+
 def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a kernel whose sums LLVM may vectorize. Their order is fixed for one CPU type."""
     return kernel(function, fastmath={"reassoc", "contract", "nsz"})

@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 from numpy import ndarray
 
-from ..compute._factor_products import divide
 from ..compute._simd import inlined, kernel, summing_kernel
 from ..compute._threads import run_on_rows
+from ..compute.products._factor import divide
 
 _DAMPING = {"float64": 1e-9, "float32": 3e-6}  # Of a row's Gram matrix, to outweigh its rounding.
 _REFINEMENTS = 2

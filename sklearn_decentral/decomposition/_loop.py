@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..compute._factor_products import step_beyond
+from ..compute.products._factor import step_beyond
 from ._contracts import Iterate, State
 
 _FIRST_STEP, _LONGEST_STEP = 0.5, 1.0

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from sklearn_decentral.compute import _factor_products as _tall
 from sklearn_decentral.compute._linalg import invert_gram
 from sklearn_decentral.compute._simd_layout import as_panels, empty_panel, pad
-from sklearn_decentral.compute._slice_products import multiply_slices
+from sklearn_decentral.compute.products import _factor as _tall
+from sklearn_decentral.compute.products._slice import multiply_slices
 
 from ..tensors import random_dense
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy import ndarray
 
-from ...compute._factor_products import gram
+from ...compute.products._factor import gram
 from .._kruskal import hadamard, squared_distance
 from .._least_squares import pair_places, pair_products
 from ..data._data import Data

@@ -9,8 +9,8 @@ import math
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from ...compute._factor_products import divide, gram, multiply
 from ...compute._linalg import to_cosines
+from ...compute.products._factor import divide, gram, multiply
 from .._contracts import Iterate
 from ..data._data import Data
 

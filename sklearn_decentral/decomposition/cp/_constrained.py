@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from numpy import ndarray
 
-from ...compute._factor_products import scale_columns
+from ...compute.products._factor import scale_columns
 from ...tensor.blocks._dense import DenseBlock
 from .._contracts import Iterate
 from .._imputation import filled_with_means

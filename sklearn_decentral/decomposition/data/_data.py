@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...compute._factor_products import gram
 from ...compute._simd import kernel, read_only
+from ...compute.products._factor import gram
 from ...distributed import Partition
 from ...tensor import SparseTensor
 from ...tensor.blocks._block import Block

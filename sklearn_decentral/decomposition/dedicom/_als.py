@@ -8,8 +8,8 @@ overshoot, so it stops where the error, a quartic along the way, is lowest.
 import numpy as np
 from numpy import ndarray
 
-from ...compute._factor_products import gram
 from ...compute._linalg import nonnegative_basis
+from ...compute.products._factor import gram
 from .._contracts import Iterate
 from .._least_squares import improve_rows, pack, solve_rows
 from .._loop import Loop

@@ -4,8 +4,8 @@ import numpy as np
 import scipy.sparse
 from numpy import ndarray
 
-from ...compute._factor_products import multiply_segments
 from ...compute._simd import kernel
+from ...compute.products._factor import multiply_segments
 from ...tensor import SparseTensor
 from ...tensor.blocks._block import Block
 from ...tensor.blocks._dense import DenseBlock

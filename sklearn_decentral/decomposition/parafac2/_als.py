@@ -19,9 +19,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ...compute._factor_products import gram, multiply_segments, segment_grams
 from ...compute._linalg import invert_gram, to_cosines
 from ...compute._threads import run_on_rows
+from ...compute.products._factor import gram, multiply_segments, segment_grams
 from .._contracts import Iterate, State
 from .._imputation import Imputation
 from .._kruskal import unfold

@@ -13,8 +13,8 @@ from itertools import pairwise, starmap
 import numpy as np
 from numpy import ndarray
 
-from ...compute._factor_products import multiply_segments, segment_grams
 from ...compute._linalg import invert_gram
+from ...compute.products._factor import multiply_segments, segment_grams
 from ...constraints import Constraint, Fixed, SameAs, Simplex
 from ...utils._labels import Labels
 from .._kruskal import hadamard

@@ -13,8 +13,8 @@ import numpy as np
 from numpy import ndarray
 from scipy.linalg import eigh
 
-from ...compute._factor_products import gram, multiply
 from ...compute._memory import check_memory
+from ...compute.products._factor import gram, multiply
 from ...tensor.blocks._dense import multiply_mode
 from ...tensor.blocks._sparse import SparseBlock
 from .._contracts import Iterate

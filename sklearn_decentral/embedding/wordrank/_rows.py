@@ -6,7 +6,6 @@ A row holds a vector, then its bias, then zeros, and last its energy: AdaGrad's 
 import numpy as np
 from numpy import float32, ndarray, uint64
 
-from ...compute._factor_products import multiply_into
 from ...compute._simd import (
     HAS_AVX512,
     broadcast,
@@ -18,6 +17,7 @@ from ...compute._simd import (
     store,
     sum_lanes,
 )
+from ...compute.products._factor import multiply_into
 
 ENERGY = -1
 WIDTH_STEP = 16  # A cache line. Rows and the number of rivals are multiples of it.

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ...compute._batch_products import multiply_blocks
 from ...compute._threads import run_each, split_evenly
+from ...compute.products._batch import multiply_blocks
 from ._losses import LOG
 from ._objective import Objective, Point
 from ._rows import gather, make_block

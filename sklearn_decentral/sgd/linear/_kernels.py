@@ -10,14 +10,14 @@ from numba import types
 from numba.extending import overload
 from numpy import ndarray
 
-from ...compute._batch_products import (
+from ...compute._simd import kernel, summing_kernel
+from ...compute.products._batch import (
     add_product,
     add_rows,
     add_transposed_product,
     multiply_rows,
     usual_chunk,
 )
-from ...compute._simd import kernel, summing_kernel
 from ._losses import N_SUMS, differentiate
 from ._rows import entry, extent
 

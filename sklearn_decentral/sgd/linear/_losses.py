@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from ...compute._elementary import exp, log1p
 from ...compute._simd import inlined, kernel, summing_kernel
 
 LOG, HINGE, SQUARED_HINGE, SQUARED_ERROR, HUBER, SCORES = range(6)
@@ -18,9 +19,6 @@ REGRESSION = {"squared_error": SQUARED_ERROR, "huber": HUBER}
 # Sums over rows: the loss with its corners rounded, and as it is; the duality gap that rounding
 # leaves; the loss with no row counting for more than the cap; and the curvature.
 ROUNDED, EXACT, SLACK, CAPPED, CURVATURE, N_SUMS = range(6)
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(14, -1, -1))
-_LOG_SERIES = tuple(2 / n for n in range(29, 0, -2))
-_UNDERFLOW = 64.0  # Smaller odds count as 0, which keeps clear of slow subnormal numbers.
 
 
 class Loss(NamedTuple):
@@ -116,7 +114,7 @@ def _differentiate_softmax(
         total -= weight * scores[i, int(loss.targets[rows[i]])]
     flat = scores.reshape(-1)
     for n in range(len(flat)):
-        flat[n] = _exp(flat[n])
+        flat[n] = exp(flat[n])
     for i in range(len(rows)):
         weight, partition, squares = loss.weights[rows[i]] if len(loss.weights) else 1.0, 0.0, 0.0
         for k in range(n_outputs):
@@ -147,9 +145,9 @@ def _differentiate_logistic(
         )
     for i in range(len(rows)):
         margin = signs[i] * scores[i] if weights[i] else 0.0
-        odds = _exp(-abs(margin))
+        odds = exp(-abs(margin))
         larger = weights[i] / (1 + odds)
-        total += weights[i] * (_log1p(odds) + (0.0 if margin > 0 else -margin))
+        total += weights[i] * (log1p(odds) + (0.0 if margin > 0 else -margin))
         scores[i], bends[i] = (
             -signs[i] * larger * (odds if margin > 0 else 1.0),
             odds * larger / (1 + odds),
@@ -158,23 +156,3 @@ def _differentiate_logistic(
     sums[CURVATURE] += curvature
     for which in (ROUNDED, EXACT, CAPPED):
         sums[which] += total
-
-
-@inlined
-def _exp(x: float) -> float:
-    """For x up to 0: a series, squared six times. Unlike the library's, it vectorizes."""
-    small, y = (-_UNDERFLOW if x < -_UNDERFLOW else x) / 64, 0.0
-    for coefficient in _EXP_SERIES:
-        y = y * small + coefficient
-    for _ in range(6):
-        y *= y
-    return 0.0 if x < -_UNDERFLOW else y
-
-
-@inlined
-def _log1p(x: float) -> float:
-    """For x from 0 to 1, by the series of artanh."""
-    z, y = x / (2 + x), 0.0
-    for coefficient in _LOG_SERIES:
-        y = y * (z * z) + coefficient
-    return z * y

@@ -6,10 +6,10 @@ import numpy as np
 from numpy import ndarray
 from scipy.linalg.blas import daxpy
 
-from ...compute._batch_products import add_product, add_transposed_product, multiply_blocks
 from ...compute._lasso import inverse_root, solve_lasso
 from ...compute._simd import kernel, summing_kernel
 from ...compute._threads import run_each
+from ...compute.products._batch import add_product, add_transposed_product, multiply_blocks
 from .._trainer import Problem
 from ..algorithms._gossip import mix_rows
 from ..algorithms._optimizer import descend

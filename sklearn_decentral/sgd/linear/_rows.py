@@ -8,8 +8,8 @@ from numba import types
 from numba.extending import overload
 from numpy import ndarray
 
-from ...compute._batch_products import add_rows, multiply_rows, usual_chunk
 from ...compute._simd import kernel, read_only, summing_kernel
+from ...compute.products._batch import add_rows, multiply_rows, usual_chunk
 
 _SAMPLE_SIZE = 256
 GOLDEN = (5**0.5 - 1) / 2

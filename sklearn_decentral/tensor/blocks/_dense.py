@@ -12,9 +12,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...compute._factor_products import multiply
 from ...compute._linalg import khatri_rao
-from ...compute._slice_products import multiply_slices
+from ...compute.products._factor import multiply
+from ...compute.products._slice import multiply_slices
 from ._block import Block
 
 # An element of a small array costs this many of the large product's multiply-adds.

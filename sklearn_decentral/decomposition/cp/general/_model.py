@@ -37,9 +37,7 @@ class GeneralModel(CPModel):
         objective = Objective(local_data(X, 1), self.criterion, may_rescale=False)
         factors = [f.astype(X.dtype) for f in (self.factors[0] * self.weights, *self.factors[1:])]
         objective.follow(factors)
-        point = objective.at(factors)
-        zeros = replace(point, deviances=point.deviances * (objective.x == 0))
-        return objective.row_deviances(zeros, mode)
+        return objective.row_sums(objective.at(factors).deviances * (objective.x == 0), mode)
 
     def rebuild(self, loadings: ndarray) -> ndarray:
         return self.criterion.mean(super().rebuild(loadings))

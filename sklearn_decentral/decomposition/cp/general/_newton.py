@@ -19,7 +19,7 @@ _LENIENCE = 0.2  # In a sweep some rows may lose this share of what the others g
 
 
 def check_size(X: Tensor, rank: int) -> None:
-    """Each of the factors' rows needs a Gram matrix, and each cell the terms at two points."""
+    """Each of the factors' rows needs a Gram matrix, and each cell a few terms."""
     n_cells = X.size if isinstance(X, ndarray) else X.nnz
     n_bytes = (2 * sum(X.shape) * rank * (rank + 1) + 7 * n_cells) * X.dtype.itemsize
     check_memory(n_bytes, f"With this loss, rank {rank}", "Lower n_components, or use float32.")
@@ -84,13 +84,13 @@ class BlockNewton:
         product = np.einsum("irs,is->ir", grams[:, places], room / units) - gradient * units
         return solve_rows(grams, product, True, self.data.n_threads)[0] * units - room
 
-    def _search(self, start: Point, mode: int, steps: ndarray, lenience: float) -> Point:
-        """Shorten the steps of the rows that get worse."""
-        partition, factors = self.data.partition, start.factors
-        before, steps = self._row_values(start, mode), np.where(np.isfinite(steps), steps, 0)
+    def _search(self, point: Point, mode: int, steps: ndarray, lenience: float) -> Point:
+        """Shorten the steps of the rows that get worse. The given point is used up."""
+        partition, factors = self.data.partition, point.factors
+        before, steps = self._row_values(point, mode), np.where(np.isfinite(steps), steps, 0)
         for shorter in (*_SHORTER, 0.0):
             point = self.objective.at(
-                [*factors[:mode], factors[mode] + steps, *factors[mode + 1 :]]
+                [*factors[:mode], factors[mode] + steps, *factors[mode + 1 :]], spent=point
             )
             with np.errstate(invalid="ignore"):
                 gains = before * (1 + self._rounding) - self._row_values(point, mode)
@@ -103,7 +103,7 @@ class BlockNewton:
         return point
 
     def _row_values(self, point: Point, mode: int) -> ndarray:
-        deviances, rows = self.objective.row_deviances(point, mode), point.factors[mode]
+        deviances, rows = self.objective.row_sums(point.deviances, mode), point.factors[mode]
         return (
             deviances + self.alpha * np.einsum("ir,ir->i", rows, rows) if self.alpha else deviances
         )

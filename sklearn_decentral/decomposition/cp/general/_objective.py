@@ -25,9 +25,11 @@ class Point:
     """The rows held of all factors, and the loss's weighted terms at each of this rank's cells."""
 
     factors: list[ndarray]
-    deviances: ndarray
-    slopes: ndarray
-    curvatures: ndarray
+    terms: ndarray
+
+    deviances = property(lambda self: self.terms[0])
+    slopes = property(lambda self: self.terms[1])
+    curvatures = property(lambda self: self.terms[2])
 
 
 class Objective:
@@ -62,31 +64,31 @@ class Objective:
             self.cells, self._weights = self._sampler.sample(factors)
             self.x = self.cells.values
 
-    def at(self, factors: list[ndarray]) -> Point:
-        """Pass over the cells once."""
-        terms = [np.empty(self.x.size, self.x.dtype) for _ in range(3)]
+    def at(self, factors: list[ndarray], spent: Point | None = None) -> Point:
+        """Pass over the cells once. A spent point is overwritten, since fresh memory is slow."""
+        terms = spent.terms if spent else np.empty((3, *self.x.shape), self.x.dtype)
         x, weights = self.x.reshape(-1), self._weights
 
         def work(cells: slice, m: ndarray) -> None:
             found = self.loss.deviance(x[cells], m), *self.loss.derivatives(x[cells], m)
-            for out, term in zip(terms, found, strict=True):
+            for out, term in zip(terms.reshape(3, -1), found, strict=True):
                 out[cells] = term if weights is None else term * weights.reshape(-1)[cells]
 
         self._visit(factors, work)
-        return Point(factors, *(term.reshape(self.x.shape) for term in terms))
+        return Point(factors, terms)
 
     def deviance(self, point: Point) -> float:
         """Return the sum over all ranks' cells."""
         return self._sum(point.deviances)
 
-    def row_deviances(self, point: Point, mode: int) -> ndarray:
-        """Return the sum for each row held of a mode."""
+    def row_sums(self, values: ndarray, mode: int) -> ndarray:
+        """Sum an array like ``x`` for each row held of a mode."""
         if isinstance(self.cells, SparseBlock):
             ones = [np.ones((length, 1)) for length in self.cells.shape]
-            sums = self.cells.with_values(point.deviances).mttkrp(ones, mode)[:, 0].copy()
+            sums = self.cells.with_values(values).mttkrp(ones, mode)[:, 0].copy()
         else:
             others = tuple(m for m in range(self.x.ndim) if m != mode)
-            sums = point.deviances.sum(axis=others, dtype=np.float64)
+            sums = values.sum(axis=others, dtype=np.float64)
         return self.data.partition.sum_over_entries(mode, sums)
 
     def gradient(self, point: Point, mode: int) -> ndarray:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ._factor_products import multiply_into
-from ._simd import HAS_AVX512, inlined, kernel, make_lanes, summing_kernel
+from .._simd import HAS_AVX512, inlined, kernel, make_lanes, summing_kernel
+from ._factor import multiply_into
 
 # Padding up to this many columns beats BLAS, which would pack the batch first.
 _FEW_COLUMNS = 16

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy import ndarray
 
-from ._linalg import invert_gram
-from ._simd import HAS_AVX512, Lanes, broadcast, kernel, load, make_lanes, store
-from ._simd_layout import empty_panel, enclosing_panel, pad, padded_width
-from ._threads import run_each, split_evenly, worthwhile_threads
+from .._linalg import invert_gram
+from .._simd import HAS_AVX512, Lanes, broadcast, kernel, load, make_lanes, store
+from .._simd_layout import empty_panel, enclosing_panel, pad, padded_width
+from .._threads import run_each, split_evenly, worthwhile_threads
 
 _SMALL_PRODUCT = 100_000  # Fewer multiply-adds cost less than laying out a panel.
 _GRAM_BLOCK, _BLOCK = 128, 512

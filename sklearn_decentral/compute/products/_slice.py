@@ -6,10 +6,10 @@ A thin result is computed faster from the operand in place than by BLAS, which p
 import numpy as np
 from numpy import ndarray
 
-from ._factor_products import multiply_into
-from ._simd import HAS_AVX512, Lanes, kernel, make_lanes, read_only
-from ._simd_layout import empty_panel, pad
-from ._threads import run_each, split_evenly, worthwhile_threads
+from .._simd import HAS_AVX512, Lanes, kernel, make_lanes, read_only
+from .._simd_layout import empty_panel, pad
+from .._threads import run_each, split_evenly, worthwhile_threads
+from ._factor import multiply_into
 
 _TILE = 256
 _LARGE = 200_000  # Elements.

@@ -1,0 +1,1 @@
+"""Matrix products whose shapes BLAS is slow at."""
