@@ -11,6 +11,11 @@ if find_spec("gensim") is None:
     collect_ignore.append("embedding/vectors/against_gensim.py")
 
 
+def pytest_collection_modifyitems(items):
+    """Let jobs run late. With an empty cache, each of their ranks would compile every kernel."""
+    items.sort(key=lambda item: item.path.stem == "test_jobs" or item.path.parent.name == "dask")
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     """Public data sets that are too large, or not ours, to ship."""

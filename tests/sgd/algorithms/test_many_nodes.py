@@ -1,4 +1,4 @@
-"""So many nodes that a dense matrix of their pairs would take 75 GiB."""
+"""So many nodes that a dense matrix of their pairs would take 19 GiB."""
 
 import tracemalloc
 
@@ -10,7 +10,7 @@ from sklearn_decentral import DPSGDClassifier
 from sklearn_decentral.plot import TopologyDisplay
 from sklearn_decentral.topology import ring
 
-N = 100_000
+N = 50_000
 X = np.random.default_rng(0).normal(size=(600, 3))
 
 
@@ -34,7 +34,7 @@ def test_they_train_in_little_memory(algorithm, topology):
     tracemalloc.start()
     try:
         model.set_params(n_nodes=N, topology=topology).fit(X, X[:, 0] > 0)
-        assert tracemalloc.get_traced_memory()[1] < 2**29
+        assert tracemalloc.get_traced_memory()[1] < 2**28
     finally:
         tracemalloc.stop()
     assert 0 < model.spectral_gap_ <= 1
@@ -43,7 +43,7 @@ def test_they_train_in_little_memory(algorithm, topology):
 
 def test_gossip_among_all_pairs_is_refused():
     with pytest.raises(ValueError, match=r"1,000,000 nodes.*GiB.*Lower n_nodes"):
-        DPSGDClassifier(n_nodes=10 * N, topology="complete").fit(X, X[:, 0] > 0)
+        DPSGDClassifier(n_nodes=20 * N, topology="complete").fit(X, X[:, 0] > 0)
 
 
 def test_they_are_drawn():
