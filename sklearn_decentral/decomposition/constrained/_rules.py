@@ -171,7 +171,7 @@ class Rules:
         return factor.sum(axis=0) if self.sums_to_one else lengths(factor)
 
     def _hard(self) -> "Rules":
-        return replace(self, parts=self.parts[len(self.penalties) :])
+        return replace(self, parts=self.parts[len(self.penalties) :]) if self.penalties else self
 
     def _one_prox(self, factor: ndarray, step: Any) -> ndarray | None:
         if not self.parts:

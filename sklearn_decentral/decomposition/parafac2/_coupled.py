@@ -33,6 +33,7 @@ class SliceRules(Rules):
     """The rules of the stacked profiles, which hold in each slice."""
 
     slices: list[tuple[slice, Rules]] = field(default_factory=list)
+    by_height: list[tuple[ndarray, Rules]] = field(default_factory=list)  # Rows, a slice a column.
 
     @classmethod
     def of(
@@ -41,9 +42,11 @@ class SliceRules(Rules):
         if any(isinstance(c, SameAs | Fixed) or c == Simplex() for c in given):
             raise ValueError("PARAFAC2's mode 1 cannot be Fixed, SameAs or a Simplex of columns.")
         known = {n: Rules.bind((1,), given, (n, rank), labels) for n in set(heights.tolist()) - {0}}
-        rows = starmap(slice, pairwise(np.append(0, heights.cumsum())))
+        rows = starmap(slice, pairwise(bounds := np.append(0, heights.cumsum())))
         slices = [(own, known[n]) for own, n in zip(rows, heights, strict=True) if n]
-        return cls((1,), slices[0][1].parts, slices[0][1].nonnegative, slices=slices)
+        by_height = [(np.arange(n)[:, None] + bounds[:-1][heights == n], known[n]) for n in known]
+        first = slices[0][1]
+        return cls((1,), first.parts, first.nonnegative, slices=slices, by_height=by_height)
 
     def in_units(self, exponent: int) -> "SliceRules":
         slices = [(rows, rules.in_units(exponent)) for rows, rules in self.slices]
@@ -181,8 +184,25 @@ def _improve_profiles(
     ):
         problem = Quadratic(product, grams.repeat(misfit.heights, axis=0))
         return improve(B, problem, rules.slices[0][1], misfit.data.n_threads)
+    is_one_shape = len(rules.parts) == 1 and not rules.penalties and not rules.all("_turns")
+    if is_one_shape and rules.all("by_column"):
+        return _project_columns(misfit.heights, rules, B, product, grams)
     own = iter(grams[misfit.heights > 0])
     return rules.each(lambda one, rows: improve(B[rows], Quadratic(product[rows], next(own)), one))
+
+
+def _project_columns(
+    heights: ndarray, rules: SliceRules, B: ndarray, product: ndarray, grams: ndarray
+) -> ndarray:
+    """One pass of coordinate descent. Slices of one height stand side by side, as columns."""
+    B = B.copy()
+    for r in range(B.shape[1]):
+        gram = grams[:, r].repeat(heights, axis=0)
+        pull = product[:, r] - np.einsum("is,is->i", B, gram)
+        free = B[:, r] + pull / np.where(gram[:, r] > 0, gram[:, r], np.inf)
+        for rows, own in rules.by_height:
+            B[rows, r] = own.project(free[rows])
+    return B
 
 
 def _couple(
