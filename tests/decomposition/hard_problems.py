@@ -49,6 +49,15 @@ def hard_slices(seed):
     return [X + _noise(generator, X, weights) for X in slices], [C, H, V]
 
 
+def signed_slices(seed, low=-1, congruence=0.5, noise=0):
+    """Return PARAFAC2's slices at rank 3, with weights from ``low`` to 1."""
+    generator = np.random.default_rng(seed)
+    C, V = generator.uniform(low, 1, (20, 3)), generator.normal(size=(12, 3))
+    H = alike(generator, 3, 3, congruence)
+    slices = [alike(generator, generator.integers(8, 20), 3, 0) @ (H * c) @ V.T for c in C]
+    return [X + noise * X.std() * generator.normal(size=X.shape) for X in slices]
+
+
 def stars(seed, shape=(600, 400), n_ratings=24_000, rank=3):
     """Return cells of very uneven rows and their ratings, and what those would be without noise."""
     generator = np.random.default_rng(seed)

@@ -12,7 +12,7 @@ from sklearn_decentral.decomposition.tucker import _hooi
 from sklearn_decentral.metrics import factor_match_score
 
 from ..tensors import hide, planted, random_dense, to_sparse
-from .hard_problems import alike, degenerate, hard_counts, hard_cp, hard_slices
+from .hard_problems import alike, degenerate, hard_counts, hard_cp, hard_slices, signed_slices
 
 
 def count_recovered(kind, problem, seeds, change=lambda X: X, **settings):
@@ -44,6 +44,18 @@ def test_forty_planted_models(kind, problem, settings):
 @pytest.mark.parametrize("change", [to_sparse, lambda X: hide(X, 0.3), lambda X: X * 1e-150])
 def test_other_forms_of_the_tensor(change):
     assert count_recovered(CPDecomposition, hard_cp, range(1000, 1010), change) >= 9
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_slices_whose_weights_have_both_signs(seed):
+    assert PARAFAC2(3, random_state=seed).fit(signed_slices(seed)).relative_error_ < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_weights_keep_one_sign_where_others_would_explain_only_noise(seed):
+    slices = signed_slices(seed, low=0.3, congruence=0, noise=0.1)
+    weights = PARAFAC2(3, random_state=0).fit(slices).factors_[0]
+    assert np.all(weights * weights[0] > 0)
 
 
 def lowest_congruence(model):

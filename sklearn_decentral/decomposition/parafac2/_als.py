@@ -145,6 +145,16 @@ class Parafac2Sweeps:
         triples = zip(found, self._heights, C[:, : len(H)], strict=True)
         return np.concatenate([np.empty((0, len(H))), *(P[:n] @ (H * c) for P, n, c in triples)])
 
+    def choose_signs(self, state: State) -> State:
+        """Sign each slice's weights so that its free profiles correlate as the columns of H do."""
+        C, H, *shared = state
+        C, inverse = C[:, : len(H)], self._invert(self._gram_of(shared))
+        free = inverse @ self._grams(self.data.mttkrp([np.empty(0), *shared], 0)) @ inverse
+        agreement = free * (H.T @ H) * (1 - np.eye(len(H))) * C[:, None] * C[..., None]
+        leading = np.linalg.eigh(agreement)[1][..., -1]
+        flips = leading * np.sum(leading * np.abs(C), axis=1, keepdims=True) < 0
+        return [np.where(flips, -C, C), H, *shared]
+
     def solve_slices(self, guesses: ndarray, H: ndarray, shared: list[ndarray]) -> ndarray:
         """Return each slice's best weights, trying every row of ``guesses`` as a start."""
         grams_of_Z, G = (
