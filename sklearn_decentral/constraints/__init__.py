@@ -4,7 +4,8 @@ from ..utils._public import publish
 from ._base import Constraint
 from ._penalties import Smooth, Sparse
 from ._shapes import Monotone, Nonnegative, Simplex, Unimodal
-from ._structure import Fixed, InSpan, Orthogonal, SameAs
+from ._span import InSpan
+from ._structure import Fixed, Orthogonal, SameAs
 
 __all__ = [
     "Constraint",

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from scipy.sparse import issparse
 
+from ..tensor._convert import as_factor
 from ..utils._labels import Labels
 
 
@@ -64,6 +66,10 @@ class Constraint(ABC):
         """Check the parameters, and return the constraint for a factor of this shape."""
         return self
 
+    def _joined(self, other: "Constraint") -> "Constraint | None":
+        """Return one constraint for both, if it has a direct ``prox``."""
+        return None
+
     def _for_columns(self, columns: slice) -> "Constraint":
         return self
 
@@ -98,3 +104,11 @@ class Constraint(ABC):
 def lengths(factor: ndarray) -> ndarray:
     """Return the columns' Euclidean norms."""
     return np.sqrt(np.einsum("ir,ir->r", factor, factor))
+
+
+def read_matrix(what: str, given: Any, length: int, labels: Labels) -> ndarray:
+    """Check a constraint's matrix, and align it with the mode's labels."""
+    matrix = as_factor(given.toarray() if issparse(given) else given, labels, what)
+    if matrix.ndim not in (1, 2) or len(matrix) != length:
+        raise ValueError(f"{what} needs {length} rows, one an index, got shape {matrix.shape}.")
+    return matrix.reshape(length, -1)

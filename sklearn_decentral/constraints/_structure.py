@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 from scipy.linalg import orth
-from scipy.optimize import nnls
-from scipy.sparse import issparse
 
-from ..tensor._convert import as_factor
 from ..utils._labels import Labels
-from ._base import Constraint, lengths
+from ._base import Constraint, lengths, read_matrix
 
 _MOST_TURNS = 100
 
@@ -66,7 +63,7 @@ class Fixed(Constraint):
         return np.where(np.isnan(self.factor), factor, self.factor)
 
     def _bind(self, shape: tuple[int, int], labels: Labels) -> Constraint:
-        given = _read_matrix("Fixed's factor", self.factor, shape[0], labels)
+        given = read_matrix("Fixed's factor", self.factor, shape[0], labels)
         if (n_free := shape[1] - given.shape[1]) < 0 or np.isinf(given).any():
             raise ValueError(f"Fixed's factor must have at most {shape[1]} columns, and no inf.")
         return Fixed(np.pad(given, [(0, 0), (0, n_free)], constant_values=np.nan))
@@ -91,48 +88,6 @@ class Fixed(Constraint):
         signs = np.where(np.sum(factor * np.where(given.any(axis=0), given, 1), axis=0) < 0, -1, 1)
         inside = lengths(factor * ~np.isnan(self.factor)).clip(1e-3)
         return signs * np.where(given.any(axis=0), lengths(given) / inside, 1)
-
-
-@dataclass(eq=False)
-class InSpan(Constraint):
-    """The factor is ``design`` times a free matrix.
-
-    Parameters
-    ----------
-    design : array-like, sparse matrix or DataFrame of shape (length, n_regressors)
-        Such as splines, or an experiment's design. A table is aligned with the mode's labels.
-    """
-
-    design: Any
-
-    by_column = scalable = symmetric = _steps_by_row = _turns = _knows_rows = True
-
-    def prox(self, factor: ndarray, step: Any) -> ndarray:
-        basis, dual = self._bases(step)
-        return basis @ (dual.T @ factor)
-
-    def _nonnegative_prox(self, factor: ndarray, step: Any) -> ndarray:
-        """The dual problem, of a push at each row, is one of nonnegative least squares."""
-        basis, dual = self._bases(step)
-        coefficients = dual.T @ factor
-        for column in coefficients.T:
-            if (basis @ column).min() < 0:
-                size = np.abs(column).max()
-                column += size * (basis.T @ nnls(basis.T, -column / size)[0])
-        return np.maximum(basis @ coefficients, 0)
-
-    def _bases(self, step: Any) -> tuple[ndarray, ndarray]:
-        """Return a basis that is orthonormal under the rows' weights, and it times those."""
-        if not isinstance(step, ndarray):
-            return self.design, self.design
-        basis = self.design @ np.linalg.inv(np.linalg.qr(self.design / np.sqrt(step), "r"))
-        return basis, basis / step
-
-    def _bind(self, shape: tuple[int, int], labels: Labels) -> Constraint:
-        design = _read_matrix("The design", self.design, shape[0], labels)
-        if not (np.isfinite(design).all() and design.any()):
-            raise ValueError("The design must be finite, and not all zeros.")
-        return InSpan(orth(design / np.maximum(np.abs(design).max(axis=0), 1e-300)))
 
 
 @dataclass
@@ -193,10 +148,3 @@ class Dependent(Constraint):
     def _leeway(self, cosines: ndarray) -> ndarray:
         identity = np.eye(len(cosines))
         return np.linalg.inv(cosines * (identity - self.mixing.T @ self.mixing) + 1e-4 * identity)
-
-
-def _read_matrix(what: str, given: Any, length: int, labels: Labels) -> ndarray:
-    matrix = as_factor(given.toarray() if issparse(given) else given, labels, what)
-    if matrix.ndim not in (1, 2) or len(matrix) != length:
-        raise ValueError(f"{what} needs {length} rows, one an index, got shape {matrix.shape}.")
-    return matrix.reshape(length, -1)

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 from typing import Any, Self
 
 import numpy as np
@@ -54,7 +55,9 @@ class Rules:
     """All that one factor must satisfy. ``modes`` share it."""
 
     modes: tuple[int, ...]
-    parts: list[Constraint]  # Penalties first, so that the hard ones have the last word.
+    parts: list[
+        Constraint
+    ]  # Penalties, then spans, so that the other hard ones have the last word.
     nonnegative: bool
     sums_to_one: bool = False
     exponent: int = 0  # The fit sees the data divided by ``2**exponent``.
@@ -70,7 +73,8 @@ class Rules:
         # If the weights can take the columns' sums, those need not be 1 before the end.
         sums_to_one = Simplex() in parts and all(part.scalable for part in parts)
         parts = [part for part in parts if not (sums_to_one and part == Simplex())]
-        return cls(modes, sorted(parts, key=is_hard), nonnegative, sums_to_one)
+        parts = sorted(_join(parts), key=lambda part: (is_hard(part), not part._turns))
+        return cls(modes, parts, nonnegative, sums_to_one)
 
     def all(self, quality: str) -> bool:
         return all(getattr(part, quality) for part in self.parts)
@@ -219,6 +223,13 @@ def make_rules(
         )
         for modes in sorted({tuple(sorted(group)) for group in groups.values()})
     ]
+
+
+def _join(parts: list[Constraint]) -> list[Constraint]:
+    for a, b in permutations(parts, 2):
+        if both := a._joined(b):
+            return [both, *(part for part in parts if part is not a and part is not b)]
+    return parts
 
 
 def _check_alike(mode: int, other: int, shape: Sequence[int], labels: Sequence[Labels]) -> None:

@@ -79,7 +79,13 @@ HARD = {
     "own": (AtMost(0.3), lambda f: f.min() >= 0 and f.max() <= f.dtype.type(0.3)),
 }
 PAIRS = [("nonnegative", name) for name in ("unimodal", "rising", "orthogonal", "span", "fixed")]
-PAIRS += [("columns", "unimodal"), ("span", "orthogonal"), ("own", "unimodal")]
+PAIRS += [
+    ("columns", "unimodal"),
+    ("span", "orthogonal"),
+    ("own", "unimodal"),
+    ("rising", "span"),
+    ("span", "unimodal"),
+]
 FORMS = {
     "dense": (X, {}),
     "sparse": (to_sparse(X * (X > 0.1)), {}),
