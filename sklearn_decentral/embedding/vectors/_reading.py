@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import IO, NoReturn
 
@@ -16,6 +17,7 @@ import numpy as np
 from numpy import ndarray
 
 from ...compute._memory import check_memory
+from ...utils._checks import check_flag, check_integer
 from ...utils._files import UnreadableError, reading
 
 Entries = Iterator[tuple[bytes, ndarray]]
@@ -63,19 +65,30 @@ class _Lines:
         raise ValueError(f"Line {self.number} of {self.path} {problem}.{start}") from None
 
 
-def read_word2vec(
-    path: Path, binary: bool | None, most: int | None, errors: str
+def read_vectors(
+    path: str | PathLike[str],
+    vocabulary: str | PathLike[str] | None,
+    binary: bool | None,
+    limit: int | None,
+    errors: str,
 ) -> tuple[list[str], ndarray]:
     """Return the first words and their vectors. Text may lack the header, as GloVe's does."""
-    lines = _Lines(path)
-    with lines.open() as file, np.errstate(over="ignore"):
-        entries = islice(_entries(lines, file, binary), most)
-        return _collect(lines, entries, errors)
+    if binary is not None:
+        check_flag("binary", binary)
+    if limit is not None:
+        check_integer("limit", limit)
+    lines = _Lines(Path(vocabulary or path))
+    with np.errstate(all="ignore"):
+        sums = None if vocabulary is None else _read_glove_binary(Path(path), lines.path, limit)
+        with lines.open() as file:
+            if sums is None:
+                entries = _entries(lines, file, binary)
+            else:
+                entries = zip((line.split()[0] for line in lines.filled(file)), sums, strict=False)
+            return _collect(lines, islice(entries, limit), errors)
 
 
-def read_glove_binary(
-    path: Path, vocabulary: Path, most: int | None, errors: str
-) -> tuple[list[str], ndarray]:
+def _read_glove_binary(path: Path, vocabulary: Path, limit: int | None) -> ndarray:
     """Return the sums of word and context vectors, which is what GloVe writes as text.
 
     The file has only doubles: each word's vector and bias, then each context's.
@@ -93,11 +106,8 @@ def read_glove_binary(
             f"{path} has {len(raw):,} bytes, which are not two vectors of doubles for each of "
             f"the {n_words:,} lines of {vocabulary}. One is cut off, or they are not a pair."
         )
-    lines = _Lines(vocabulary)
-    with lines.open() as file, np.errstate(all="ignore"):
-        sums = np.frombuffer(raw, "<f8").reshape(2, n_words, width)[:, :most, :-1].sum(axis=0)
-        words = (line.split()[0] for line in lines.filled(file))
-        return _collect(lines, zip(words, sums.astype(np.float32), strict=False), errors)
+    rows = np.frombuffer(raw, "<f8").reshape(2, n_words, width)
+    return rows[:, :limit, :-1].sum(axis=0).astype(np.float32)
 
 
 def _collect(lines: _Lines, entries: Entries, errors: str) -> tuple[list[str], ndarray]:

@@ -1,11 +1,8 @@
 """The WordRank estimator."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
-from itertools import repeat
+from dataclasses import field
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,39 +12,30 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ...backends import get_backend
-from ...base import FitContext, Solver, TrainingData, with_parameters
-from ...base._estimator import DistributedEstimator
-from ...compute._memory import check_memory
+from ...base import Attributes, FitContext, Solver, with_parameters
 from ...compute._threads import single_threaded_blas
 from ...distributed import Communicator, Nodes, Shard, fingerprint, keeps_shards, unwrap
-from ...utils._checks import check_flag, check_integer, check_option, check_real, is_auto
-from ..text._corpus import Corpus, choose_vocabulary
+from ...utils._checks import is_auto
+from ..text._corpus import Corpus
 from ..text._counting import count_pairs
-from ..text._documents import Tokenizer, read_tokens
-from ..text._pairs import Counts, check_matrix, context_masses, name_rows, split_matrix, weigh
+from ..text._documents import read_tokens
+from ..text._pairs import check_matrix, context_masses, split_matrix, weigh
 from ..vectors._mixin import WordVectorsMixin
-from ..vectors._reading import read_glove_binary, read_word2vec
+from ..vectors._reading import read_vectors
 from ..vectors._whitening import find_whitening, whiten
-from ._objective import LOSSES, TRANSFORMS, Objective, exact_ranks
+from ._data import TrainingText, check_room, read_matrix
+from ._learned import Learned, match_words
+from ._objective import exact_ranks
+from ._parameters import WordRankParameters
 from ._plan import MANY_WORDS, choose_plan
-from ._rows import ENERGY
 from ._solver import Problem, StratifiedSolver
-from ._start import BIAS_COORDINATE, Vectors, spectral_vectors, start_vectors
-
-_USUAL_WHITENING = 0.25
-_WORDS_FOR_A_THREAD = 500  # With fewer, a further node costs more time than it saves.
-
-
-@dataclass(kw_only=True)
-class TrainingText(TrainingData):
-    source: Any  # A Corpus, or a matrix of counts.
-    vocabulary: dict[str, int] = field(default_factory=dict)
+from ._start import Vectors, spectral_vectors, start_vectors
 
 
 @keeps_shards
 @with_parameters
 class WordRankEmbedding(
-    WordVectorsMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, DistributedEstimator
+    WordVectorsMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, WordRankParameters
 ):
     """Word vectors that rank each word's contexts above all others (Ji et al., EMNLP 2016).
 
@@ -128,28 +116,11 @@ class WordRankEmbedding(
     (2, 8)
     """
 
-    n_components: int = 100
-    _: KW_ONLY
-    window: int = 15
-    min_count: int = 5
-    max_vocabulary: int | None = None
-    tokenizer: Tokenizer | None = None
-    subwords: bool = False
-    weighting: str = "auto"
-    whitening: float | str = "auto"
-    loss: str = "hinge"
-    rank_transform: str = "log"
-    rank_scale: float = 100.0
-    rank_offset: float | str = "auto"
-    xi: str = "sampled"
-    step_size: float | str = "auto"
-    max_iter: int = 22
-    n_nodes: int | str = "auto"
-
     word_vectors_: np.ndarray = field(init=False)
     context_vectors_: np.ndarray = field(init=False)
     context_bias_: np.ndarray = field(init=False)
-    _energies: np.ndarray = field(init=False)  # AdaGrad's; 0 for vectors from a file.
+    _energies: np.ndarray = field(init=False)  # See Learned, also for the counts.
+    _counts: np.ndarray | None = field(init=False, default=None)  # Release 0.1.0 kept none.
     _whitening: np.ndarray | None = field(init=False, default=None)
     _n_carried: int = field(init=False)  # Words that a warm start has only carried over.
 
@@ -199,30 +170,15 @@ class WordRankEmbedding(
         **parameters
             The model's. ``n_components`` is the file's, and ``warm_start`` is on.
         """
-        if binary is not None:
-            check_flag("binary", binary)
-        if limit is not None:
-            check_integer("limit", limit)
         parameters.setdefault("warm_start", True)
         model = cls(**parameters)
         model._check_parameters()
-        if vocabulary is None:
-            words, vectors = read_word2vec(Path(path), binary, limit, errors)
-        else:
-            words, vectors = read_glove_binary(Path(path), Path(vocabulary), limit, errors)
+        words, vectors = read_vectors(path, vocabulary, binary, limit, errors)
         if parameters.get("n_components", d := vectors.shape[1]) != d:
             raise ValueError(f"{path} has vectors of {d} numbers. Leave out n_components.")
         model.n_components = d
-        unknown = np.zeros((2, len(words)), np.float32)
-        model.__dict__.update(
-            model._describe_words(words, vectors, model.subwords),
-            word_vectors_=vectors / 2,
-            context_vectors_=vectors / 2,
-            context_bias_=unknown[0].copy(),
-            n_iter_=0,
-            _energies=unknown,
-            _n_carried=0,
-        )
+        learned, whitening = Learned.from_file(vectors)
+        vars(model).update(model._attributes(words, vectors, learned, whitening, 0), n_iter_=0)
         return model
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
@@ -301,61 +257,23 @@ class WordRankEmbedding(
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        for name in ("n_components", "window", "min_count"):
-            check_integer(name, getattr(self, name))
-        if self.window > 10_000:
-            raise ValueError(f"window must be at most 10,000, got {self.window}.")
-        check_real("rank_scale", self.rank_scale, positive=True)
-        for name in ("rank_offset", "step_size"):
-            if not is_auto(value := getattr(self, name)):
-                check_real(f"{name}, unless 'auto',", value, positive=True)
-        if not is_auto(self.whitening):
-            check_real("whitening, unless 'auto',", self.whitening)
-            if float(self.whitening) > 1:
-                raise ValueError(f"whitening must be at most 1, got {self.whitening}.")
-        check_option("weighting", self.weighting, ("auto", "balanced", "count"))
-        check_flag("subwords", self.subwords)
-        check_option("loss", self.loss, LOSSES)
-        check_option("rank_transform", self.rank_transform, TRANSFORMS)
-        check_option("xi", self.xi, ("sampled", "exact"))
-        if self.max_vocabulary is not None:
-            check_integer("max_vocabulary", self.max_vocabulary)
-        if not is_auto(self.n_nodes):
-            check_integer("n_nodes", self.n_nodes)
-        if self.tokenizer is not None and not callable(self.tokenizer):
-            raise TypeError(f"tokenizer must be a function or None, got {self.tokenizer!r}.")
         if self._known_words() and self._n_features_out != self.n_components:
             raise ValueError(
                 f"warm_start needs n_components={self._n_features_out}, as in the last fit, got "
                 f"{self.n_components}. Keep it, or set warm_start=False."
             )
-        self._check_room(len(self._known_words()), "The last fit", "set warm_start=False")
-
-    def _check_room(self, n_words: int, holder: str, cure: str) -> None:
-        if (self.max_vocabulary or n_words) < n_words:
-            raise ValueError(
-                f"{holder} has {n_words} words, more than max_vocabulary={self.max_vocabulary}. "
-                f"Raise that, or {cure}."
-            )
+        check_room(self, len(self._known_words()), "The last fit", "set warm_start=False")
 
     def _known_words(self) -> dict[str, int]:
         """Return the vocabulary that a warm start goes on from."""
         return getattr(self, "vocabulary_", {}) if self.warm_start is True else {}
-
-    def _balances(self, n_words: int) -> bool:
-        return n_words >= MANY_WORDS if self.weighting == "auto" else self.weighting == "balanced"
-
-    def _objective(self, n_words: int) -> Objective:
-        transform = list(TRANSFORMS).index(self.rank_transform)
-        offset = max(99, 0.012 * n_words) if is_auto(self.rank_offset) else self.rank_offset
-        return Objective(LOSSES.index(self.loss), transform, float(self.rank_scale), float(offset))
 
     def _read_training_data(
         self, X: Any, y: Any, context: FitContext, **arguments: Any
     ) -> TrainingText:
         X, words, corpus = unwrap(X), arguments["words"], arguments["corpus"]
         if issparse(X):
-            data = self._read_matrix(X, words)
+            data = read_matrix(self, X, words, self._known_words())
         elif words is not None:
             raise ValueError("words names the rows of a sparse matrix, but X is text.")
         else:
@@ -369,33 +287,14 @@ class WordRankEmbedding(
         } | data.settings
         return data
 
-    def _read_matrix(self, X: Any, words: Sequence[str] | None) -> TrainingText:
-        self._check_room(n_words := X.shape[0], "X", "cut the matrix down")
-        self._check_size(n_words)
-        matrix, vocabulary = check_matrix(X, n_words, n_words), name_rows(words, n_words)
-        n_together = len(vocabulary | self._known_words())
-        self._check_room(n_together, "X with the last fit", "set warm_start=False")
-        named = {"the list of words": fingerprint(list(vocabulary))[:12]}
-        arrays = [matrix.indptr.astype(int), matrix.indices.astype(int), matrix.data, named]
-        return TrainingText(
-            contents=arrays, settings={"matrices": named}, source=matrix, vocabulary=vocabulary
-        )
-
     def _prepare(self, data: TrainingText, context: FitContext) -> None:
-        if issparse(data.source):
-            return
-        counts, known = data.source.count_words(context.holders), self._known_words()
-        choose = partial(choose_vocabulary, counts, self.min_count, self.max_vocabulary)
-        with context.holders.together():
-            data.vocabulary = choose(known)
-            self._check_size(len(data.vocabulary | known))
-        if known and data.vocabulary != choose():  # The last fit's words have changed the rows.
-            data.start = [data.start, list(data.vocabulary)]
+        if not issparse(data.source):
+            data.choose_words(self, self._known_words(), context.holders)
 
     def _make_solver(self, data: TrainingText, context: FitContext) -> Solver:
         vocabulary, n_threads = data.vocabulary, context.n_threads
         nodes = self._place_nodes(context, n_words := len(vocabulary))
-        counts = self._count(data, nodes, context)
+        counts = data.count(self.window, nodes, context)
         pairs = weigh(counts, self._balances(n_words), nodes, n_threads)
         masses = context_masses(pairs, n_words, context.comm, n_threads)
         plan = choose_plan(n_words, is_symmetric=not issparse(data.source))
@@ -405,34 +304,19 @@ class WordRankEmbedding(
         problem = Problem(by_node, masses, self._objective(n_words), *method)
         sums = counts.sums  # Without the pairs, which are freed before the end.
 
-        def describe(vectors: Vectors) -> dict[str, Any]:
-            return self._describe(vocabulary, sums()[0], vectors)
+        def describe(vectors: Vectors) -> Attributes:
+            learned = Learned.from_solver(vectors, sums()[0], self.n_components)
+            return self._describe(vocabulary, learned)
 
         return StratifiedSolver(
             problem, self._start(vocabulary, problem, context), context, describe
         )
 
-    def _count(self, data: TrainingText, nodes: Nodes, context: FitContext) -> Counts:
-        if issparse(data.source):
-            return split_matrix(data.source, nodes, context.sharded)
-        blocks, n_words = data.source.replay(data.vocabulary), len(data.vocabulary)
-        return count_pairs(blocks, n_words, self.window, nodes, context.holders, context.n_threads)
-
-    def _check_size(self, n_words: int) -> None:
-        needed = 6 * n_words * (int(self.n_components) + 16) * 4 * (2 if self.subwords else 1)
-        check_memory(needed, f"Vectors for {n_words:,} words", "Keep fewer words or components.")
-
-    def _place_nodes(self, context: FitContext, n_words: int) -> Nodes:
-        n_nodes = context.saved["n_nodes"] if context.saved else self.n_nodes
-        if isinstance(n_nodes, str):
-            n_nodes = min(sum(context.of_all_ranks("n_threads")), n_words // _WORDS_FOR_A_THREAD)
-        return Nodes.evenly(context.comm, max(1, min(int(n_nodes), n_words // 4)))
-
     def _start(self, vocabulary: dict[str, int], problem: Problem, context: FitContext) -> Vectors:
         d, n_words = self.n_components, len(vocabulary)
         start = start_vectors(problem.masses, d, problem.objective, context.seed)
-        if self._known_words():
-            self._copy_last_fit(vocabulary, start)
+        if known := self._known_words():
+            self._last_fit().copy_into(start, *match_words(vocabulary, known))
         elif n_words >= MANY_WORDS and not context.saved:
             pairs, shape = list(problem.pairs.values()), (n_words, d)
             found = spectral_vectors(pairs, problem.nodes, shape, context.seed, context.n_threads)
@@ -440,43 +324,41 @@ class WordRankEmbedding(
                 rows[:, :d] += found
         return start
 
-    def _copy_last_fit(self, vocabulary: dict[str, int], start: Vectors) -> None:
-        d, last = self.n_components, (self.word_vectors_, self.context_vectors_)
-        rows = np.fromiter(map(self.vocabulary_.get, vocabulary, repeat(-1)), int)
-        known, rows = np.flatnonzero(rows >= 0), rows[rows >= 0]
-        for new, vectors in zip(start, last, strict=True):
-            new[known, :d] = vectors[rows]
-        # A file has neither biases nor energies, so its words start with those of new ones.
-        were_trained = self._energies[0, rows] > 0
-        known, rows = known[were_trained], rows[were_trained]
-        for new, energies in zip(start, self._energies, strict=True):
-            new[known, ENERGY] = energies[rows]
-        start.contexts[known, d] = self.context_bias_[rows] / BIAS_COORDINATE
+    def _last_fit(self) -> Learned:
+        counts = np.zeros(len(self.vocabulary_)) if self._counts is None else self._counts
+        vectors = self.word_vectors_, self.context_vectors_, self.context_bias_
+        return Learned(*vectors, self._energies.T, counts)
 
-    def _describe(
-        self, vocabulary: dict[str, int], counts: np.ndarray, vectors: Vectors
-    ) -> dict[str, Any]:
+    def _describe(self, vocabulary: dict[str, int], learned: Learned) -> Attributes:
         """Return the trained words, followed by those of a warm start that took no part."""
-        u, v = (rows[:, : self.n_components].copy() for rows in vectors)
-        bias = BIAS_COORDINATE * vectors.contexts[:, self.n_components]
-        energies = np.array([rows[:, ENERGY] for rows in vectors])
-        carried = {word: row for word, row in self._known_words().items() if word not in vocabulary}
-        if kept := list(carried.values()):
-            u = np.vstack([u, self.word_vectors_[kept]])
-            v = np.vstack([v, self.context_vectors_[kept]])
-            bias = np.append(bias, self.context_bias_[kept])
-            energies = np.hstack([energies, self._energies[:, kept]])
+        known, is_held = self._known_words(), False
+        carried = {word: row for word, row in known.items() if word not in vocabulary}
+        if known:
+            last, matches = self._last_fit(), match_words(vocabulary, known)
+            is_held = last.hold_back(learned, *matches)
+            learned = last.after(learned, *matches, list(carried.values()))
+        sums, whitening = learned.u + learned.v, None
+        if carried or is_held:
             whitening = self._whitening  # Another would move the words that keep their vectors.
-        else:
-            usual = _USUAL_WHITENING * (len(u) >= MANY_WORDS)
-            strength = usual if is_auto(self.whitening) else float(self.whitening)
-            whitening = find_whitening(u + v, counts, strength) if strength else None
+        elif strength := self._whitening_strength(len(vocabulary)):
+            whitening = find_whitening(sums, learned.counts, strength)
         words = [*vocabulary, *carried]
-        return self._describe_words(words, whiten(u + v, whitening), self.subwords) | {
-            "word_vectors_": u,
-            "context_vectors_": v,
-            "context_bias_": bias,
-            "_n_carried": len(carried),
-            "_energies": energies,
+        return self._attributes(words, whiten(sums, whitening), learned, whitening, len(carried))
+
+    def _attributes(
+        self,
+        words: list[str],
+        vectors: np.ndarray,
+        learned: Learned,
+        whitening: np.ndarray | None,
+        n_carried: int,
+    ) -> Attributes:
+        return self._describe_words(words, vectors, self.subwords) | {
+            "word_vectors_": learned.u,
+            "context_vectors_": learned.v,
+            "context_bias_": learned.bias,
+            "_energies": learned.energies.T,
+            "_counts": learned.counts,
             "_whitening": whitening,
+            "_n_carried": n_carried,
         }

@@ -14,8 +14,8 @@ from ..vectors._search import to_unit
 from ._objective import Objective
 from ._rows import ENERGY, WIDTH_STEP
 
-BIAS_COORDINATE = 0.5
-_FIRST_SPREAD, _FIRST_ENERGY, _FIRST_BIAS = 0.03, 10.0, 0.8
+BIAS_COORDINATE, FIRST_ENERGY = 0.5, 10.0
+_FIRST_SPREAD, _FIRST_BIAS = 0.03, 0.8
 
 _SPECTRAL_LENGTH = 2.0
 _LIGHTEST = 0.017  # Most pairs weigh less, and add little but time.
@@ -36,7 +36,7 @@ def start_vectors(masses: ndarray, n_components: int, objective: Objective, seed
     width = -(-(n_components + 2) // WIDTH_STEP) * WIDTH_STEP
     rows = np.zeros((2, len(masses), width), float32)
     noise = np.random.default_rng(seed).standard_normal((2, len(masses), n_components), float32)
-    rows[..., :n_components], rows[..., ENERGY] = _FIRST_SPREAD * noise, _FIRST_ENERGY
+    rows[..., :n_components], rows[..., ENERGY] = _FIRST_SPREAD * noise, FIRST_ENERGY
     logarithms = objective.unit * np.log(floored(masses))
     rows[0, :, n_components] = BIAS_COORDINATE
     rows[1, :, n_components] = _FIRST_BIAS / BIAS_COORDINATE * (logarithms - logarithms.mean())
