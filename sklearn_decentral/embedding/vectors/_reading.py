@@ -6,9 +6,10 @@ In a binary file of word2vec, each word with its vector counts as a line.
 import codecs
 import re
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import IO, NoReturn
@@ -24,9 +25,11 @@ Entries = Iterator[tuple[bytes, ndarray]]
 
 _HEADER = re.compile(rb"\s*(\d{1,18})\s+(\d{1,18})\s*")
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
+_OLD_LINE_END = re.compile(rb"\s[-.\d]+ ?\r\S")
 _LONGEST_LINE = 1 << 24
 _LONGEST_WORD = 1 << 16
 _WORDS_AT_ONCE = 4096
+_LINES_TO_COMPARE = 16
 _BYTES_A_WORD = 200  # Beside its vector.
 _COPIES = 3  # Of the vectors, in a model.
 
@@ -48,6 +51,8 @@ class _Lines:
     def filled(self, file: IO[bytes]) -> Iterator[bytes]:
         """Yield the lines that are not blank."""
         while line := file.readline(_LONGEST_LINE):
+            if self.number == 1 and _OLD_LINE_END.search(line):
+                self.refuse("ends in a lone carriage return. End lines with LF or CRLF")
             if len(line) == _LONGEST_LINE:
                 self.refuse("has no end")
             if (line := line.removeprefix(codecs.BOM_UTF8) if self.number == 1 else line).strip():
@@ -124,7 +129,7 @@ def _collect(lines: _Lines, entries: Entries, errors: str) -> tuple[list[str], n
         if len(words) % _WORDS_AT_ONCE == 0:
             needed = _COPIES * len(numbers) + _BYTES_A_WORD * len(words)
             what = f"The first {len(words):,} words of {lines.path}"
-            check_memory(needed, what, "Set max_vocabulary.")
+            check_memory(needed, what, "Pass a lower limit.")
     if not words:
         lines.refuse("is missing: the file has no vectors")
     if repeats:
@@ -135,19 +140,16 @@ def _collect(lines: _Lines, entries: Entries, errors: str) -> tuple[list[str], n
 
 def _entries(lines: _Lines, file: IO[bytes], binary: bool | None) -> Entries:
     """Find out the format, and hold the file to what its header says."""
-    if (first := next(lines.filled(file), None)) is None:
+    rest = lines.filled(file)
+    if (first := next(rest, None)) is None:
         return
     if not (header := _HEADER.fullmatch(first)):
         if binary or _CONTROL.search(first):
             lines.refuse(
                 "is neither UTF-8 text nor a header with the numbers of words and dimensions. "
-                "For GloVe's binary file, pass its vocabulary"
+                "For GloVe's binary file, pass its vocabulary; for fastText, its .vec file"
             )
-        if not (width := len(first.split()) - 1):
-            lines.refuse("is not a word and its numbers, with spaces between", first)
-        yield _parse(lines, first, width)
-        lines.number += 1
-        yield from (_parse(lines, line, width) for line in lines.filled(file))
+        yield from _text_entries(lines, chain([first], rest), _count_numbers(lines, first))
         return
     n_words, width = map(int, header.groups())
     if not 0 < 4 * width < _LONGEST_LINE:
@@ -156,7 +158,7 @@ def _entries(lines: _Lines, file: IO[bytes], binary: bool | None) -> Entries:
     if _is_binary(file, width) if binary is None else binary:
         entries = _binary_entries(lines, file, width)
     else:
-        entries = (_parse(lines, line, width) for line in lines.filled(file))
+        entries = _text_entries(lines, lines.filled(file), width)
     n_read = 0
     for n_read, entry in enumerate(entries, 1):
         if n_read > n_words:
@@ -196,15 +198,37 @@ def _binary_entries(lines: _Lines, file: IO[bytes], width: int) -> Entries:
             return
 
 
+def _count_numbers(lines: _Lines, line: bytes) -> int:
+    """Find the width of text without a header. Before a tab, a word may be a phrase."""
+    fields, (head, tab, tail) = line.split(), line.strip().partition(b"\t")
+    if len(fields) == 1:
+        lines.refuse("is not a word and its numbers, with spaces between", line)
+    if _is_fraction(fields[0]):
+        lines.refuse("has no word before its numbers. If the first is one, add a header", line)
+    is_phrase = tab and not _is_fraction(head.split()[-1])
+    return len(tail.split()) if is_phrase else len(fields) - 1
+
+
+def _text_entries(lines: _Lines, filled: Iterator[bytes], width: int) -> Entries:
+    """Yield each line's entry. Without a line end, only its digits tell if the last is whole."""
+    recent: deque[bytes] = deque(maxlen=_LINES_TO_COMPARE)
+    for line in filled:
+        entry = _parse(lines, line, width)
+        recent.append(line)
+        if not line[-1:].isspace():
+            *others, last = (_decimals(n) for own in recent for n in own.split()[-width:])
+            if last < min(others, default=0):
+                lines.refuse("seems cut off in its last number. If it is whole, end the line", line)
+        yield entry
+
+
 def _parse(lines: _Lines, line: bytes, width: int) -> tuple[bytes, ndarray]:
     """Take the numbers from the right, since some of GloVe's words have spaces in them."""
     word, *fields = line.strip().rsplit(None, width)
     if len(fields) < width:
         lines.refuse(f"has {len(fields)} numbers after its word, not {width}", line)
-    if any(map(_is_number, word.split()[1:])):
+    if any(map(_is_number, word.split()[1:])) and word != line.partition(b"\t")[0]:
         lines.refuse(f"has more than {width} numbers after its word", line)
-    if not line[-1:].isspace() and _decimals(fields[-1]) < max(map(_decimals, fields)):
-        lines.refuse("seems cut off in its last number. If it is whole, end the line", line)
     try:
         return word, np.array(fields, np.float32)
     except ValueError:
@@ -214,6 +238,10 @@ def _parse(lines: _Lines, line: bytes, width: int) -> tuple[bytes, ndarray]:
 
 def _decimals(number: bytes) -> int:
     return len(number.partition(b".")[2])
+
+
+def _is_fraction(field: bytes) -> bool:
+    return b"." in field and _is_number(field)
 
 
 def _is_number(field: bytes) -> bool:

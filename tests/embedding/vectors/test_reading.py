@@ -65,6 +65,11 @@ def test_gloves_binary_file(path):
     assert_allclose(model.embeddings_, rows[0, :, :3] + rows[1, :, :3], rtol=1e-6)
     with pytest.raises(ValueError, match="pass its vocabulary"):
         load(path)
+    (one_line := path.with_name("mac.txt")).write_bytes(
+        vocabulary.read_bytes().replace(b"\n", b"\r")
+    )
+    with pytest.raises(ValueError, match=r"Line 1 .* carriage return"):
+        load(path, vocabulary=one_line)
     path.write_bytes(rows.tobytes()[:-8])
     with pytest.raises(ValueError, match=r"4 lines of .* cut off"):
         load(path, vocabulary=vocabulary)
@@ -85,6 +90,9 @@ def test_a_cut_at_any_byte_names_the_line(path, contents):
     [
         (b"", "Line 1 .* no vectors"),
         (b"just some text\n", "Line 1 .* 'some' in place of a number"),
+        (b"0.5 1.5\n2.5 1.0\n", "Line 1 .* no word before"),
+        (b"a 1 2\rb 1 2\r", "Line 1 .* carriage return"),
+        (b"a\t1\t2\nb\t1\t2\t3\n", "Line 2 .* more than 2"),
         (b"2 0\na\nb\n", "Line 1 .* 0 dimensions"),
         (b"a 1 2\n\nb 1\n", "Line 3 .* 1 numbers after its word, not 2"),
         (b"a 1 2\nb 1 2 3\n", "Line 2 .* more than 2"),
@@ -108,6 +116,22 @@ def test_a_cut_archive_names_the_line(path):
     (path := path.with_suffix(".gz")).write_bytes(gzip.compress(lines)[:-999])
     with pytest.raises(ValueError, match=r"Line \d{5} .* not a whole"):
         load(path)
+
+
+@pytest.mark.parametrize(
+    ("contents", "words"),
+    [
+        (b"a 0.5 -1.125\nb 0.375 0.25", ["a", "b"]),
+        (b"new york\t0.5\t-1.125\napollo 11\t0.375\t0.25\n", ["new york", "apollo 11"]),
+        (b"apollo 11\t0.5 -1.125\nweb 2.0\t0.375 0.25\n", ["apollo 11", "web 2.0"]),
+        (b"7 0.5\t-1.125\t\n8 0.375\t0.25\t\n", ["7", "8"]),
+    ],
+)
+def test_files_that_scripts_write(path, contents, words):
+    path.write_bytes(contents)
+    model = load(path)
+    assert list(model.vocabulary_) == words
+    assert_array_equal(model.embeddings_, [[0.5, -1.125], [0.375, 0.25]])
 
 
 def test_odd_words(path):
