@@ -11,13 +11,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import float32, ndarray
 
+from ..vectors._search import lengths
 from ._rows import ENERGY
 from ._start import BIAS_COORDINATE, FIRST_ENERGY, Vectors
 
 # What we assume of vectors that were trained elsewhere.
 _RAREST_COUNT = 100  # The pairs of a word that occurs 15 times.
 _ENERGY_A_COUNT = 0.1
-_USUAL_LENGTH = 4.0  # Of u + v.
+_USUAL_LENGTH = 3.5  # Of u + v, over running text.
 
 
 class Learned(NamedTuple):
@@ -44,9 +45,9 @@ class Learned(NamedTuple):
         """
         n_words, n_components = vectors.shape
         counts = _RAREST_COUNT * n_words / np.arange(1, n_words + 1)
-        mean = (counts / counts.sum()).astype(float32) @ vectors
-        half = vectors - mean
-        scale = float(np.median(np.linalg.norm(half, axis=1))) / _USUAL_LENGTH or 1.0
+        shares = (counts / counts.sum()).astype(float32)
+        half = vectors - (mean := shares @ vectors)
+        scale = float(shares @ lengths(half)) / _USUAL_LENGTH
         half /= 2 * scale
         energies = np.tile((FIRST_ENERGY + _ENERGY_A_COUNT * counts)[:, None], 2).astype(float32)
         undoing = np.vstack([scale * np.eye(n_components), -mean / scale]).astype(float32)
