@@ -16,7 +16,7 @@ from ..text._tokenize import normalize
 from ._averaging import average_vectors
 from ._evaluation import AnalogyScore, SimilarityScore, score_analogies, score_similarities
 from ._search import METHODS, best_of, score_words
-from ._subwords import Ngrams, compose, fit_subwords, to_fasttext
+from ._subwords import Ngrams, compose, count_known_ngrams, fit_subwords, to_fasttext
 from ._typos import find_meant, index_spellings
 from ._word2vec import write_word2vec
 
@@ -178,6 +178,13 @@ class WordVectorsMixin:
         found = vectors.any(axis=1)
         return list(compress(unseen, found)), vectors[found]
 
+    def _respell(self, word: str) -> str:
+        """Lower-case an unseen word, unless the vocabulary knows more of it as it was typed."""
+        if not self._subwords:
+            return word
+        spellings = [normalize(word), word]
+        return spellings[count_known_ngrams(spellings, Ngrams(*self._subwords[0])).argmax()]
+
     def _find(self, words: Words) -> list[tuple[int | None, np.ndarray]]:
         """Return each word's row, if it has one, and its vector."""
         found: list[tuple[int | None, np.ndarray]] = []
@@ -186,7 +193,7 @@ class WordVectorsMixin:
                 row := self.vocabulary_.get(word, self.vocabulary_.get(normalize(word)))
             ) is not None:
                 found.append((row, self.embeddings_[row]))
-            elif len(vectors := self._compose([normalize(word)])[1]):
+            elif len(vectors := self._compose([self._respell(word)])[1]):
                 found.append((None, vectors[0]))
             else:
                 spelling = ", and no word there is spelled like it" if self._subwords else ""

@@ -23,16 +23,21 @@ _RIDGE = 0.5
 _RARITY_POWER = 0.3  # An n-gram that many words have says less about each.
 _OWN_SHARE = 0.3  # Of what its n-grams do not explain, this much stays in a known word's vector.
 _N_STEPS = 8
+_WHOLE_HASH = 1 << 32
 _WORDS_AT_ONCE = 4096
 
 
 class Ngrams(NamedTuple):
-    """For each hashed n-gram, the words that have it and its value in each; and its rarity."""
+    """For each bucket of n-grams, the words that have it and its value in each; and its rarity.
+
+    Unrelated n-grams share a bucket, so ``hashes`` lists the known ones whole, in order.
+    """
 
     bounds: ndarray
     words: ndarray
     values: ndarray
     rarities: ndarray
+    hashes: ndarray
 
 
 def fit_subwords(
@@ -43,7 +48,9 @@ def fit_subwords(
     matrix.sum_duplicates()
     matrix.data /= np.sqrt(matrix.sum(axis=1))[matrix.indices]  # Rows get about length 1.
     rarities = np.maximum(np.diff(matrix.indptr), 1).astype(float32) ** -_RARITY_POWER
-    ngrams = Ngrams(matrix.indptr.astype(int), matrix.indices.astype("u4"), matrix.data, rarities)
+    hashes = np.unique(count_ngrams(words, _WHOLE_HASH).indices.astype("u4"))
+    members = matrix.indptr.astype(int), matrix.indices.astype("u4"), matrix.data
+    ngrams = Ngrams(*members, rarities, hashes)
     diagonal = (matrix.power(2) @ rarities + float32(_RIDGE))[:, None]
     sizes, units = lengths(vectors), to_unit(vectors)
 
@@ -66,7 +73,18 @@ def compose(words: Sequence[str], ngrams: Ngrams, weights: ndarray) -> ndarray:
         used = csr_array((counts.data, places, counts.indptr), (counts.shape[0], len(buckets)))
         sizes = np.sqrt(np.maximum(np.diff(counts.indptr), 1))[:, None]
         vectors[part] = used @ _ngram_vectors(ngrams, buckets.astype(int), weights) / sizes
+        vectors[part][count_known_ngrams(words[part], ngrams) == 0] = 0
     return vectors
+
+
+def count_known_ngrams(words: Sequence[str], ngrams: Ngrams) -> ndarray:
+    """Return how many of each word's n-grams some known word has."""
+    counts = count_ngrams(words, _WHOLE_HASH)
+    own = counts.indices.astype("u4")
+    counts.data *= np.searchsorted(ngrams.hashes, own) < np.searchsorted(
+        ngrams.hashes, own, "right"
+    )
+    return counts.sum(axis=1)
 
 
 def to_fasttext(words: list[str], vectors: ndarray, ngrams: Ngrams, weights: ndarray) -> Any:

@@ -1,6 +1,7 @@
 """Vectors for unseen words."""
 
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -65,6 +66,25 @@ def test_misspellings_land_beside_their_words(model):
     assert {typo: opened.most_similar(typo)[0][0] for typo in TYPOS} == TYPOS
     with pytest.raises(KeyError, match="spelled like"):
         model.most_similar("zzz")
+
+
+def test_a_word_that_shares_only_buckets_is_unknown(model):
+    runes = ["".join(word) for word in np.random.default_rng(0).choice(list("ᚠᚢᚦᚨᚱᚲᚷᚹ"), (200, 9))]
+    assert not model.transform(runes).any()
+
+
+def test_queries_keep_the_case_of_a_vocabulary_that_has_it(model):
+    upper = clone(model).fit([document.upper().split() for document in DOCUMENTS])
+    assert upper.most_similar("DELIVRY")[0][0] == "DELIVERY"
+    assert model.most_similar("DELIVRY")[0][0] == "delivery"
+
+
+def test_a_warm_start_adds_new_spellings_and_keeps_the_old(model):
+    later = deepcopy(model).set_params(warm_start=True).fit(["zebra crossing parcel"] * 9)
+    assert [later.most_similar(typo)[0][0] for typo in ("zebrra", "invoise")] == [
+        "zebra",
+        "invoice",
+    ]
 
 
 def test_transform_counts_unseen_words(model):
