@@ -121,8 +121,16 @@ def draw_rivals(
     shares: ndarray, n_batches: int, n_rivals: int, generator: np.random.Generator
 ) -> ndarray:
     """Give each batch one context from each of ``n_rivals`` equal slices of the ``shares``."""
-    ends = np.cumsum(shares) * (n_batches * n_rivals) + generator.random()
-    ends = np.minimum(ends.astype(np.int64), n_batches * n_rivals)
-    ends[-1] = n_batches * n_rivals
-    slices = np.repeat(np.arange(len(shares), dtype=uint32), np.diff(ends, prepend=0))
+    slices = _fill_by_shares(shares, n_batches * n_rivals, generator.random())
     return slices.reshape(n_rivals, n_batches).T[generator.permutation(n_batches)]
+
+
+@kernel
+def _fill_by_shares(shares: ndarray, length: int, offset: float) -> ndarray:
+    """Repeat each context in proportion to its share, by systematic sampling."""
+    out, total, start = np.full(length, len(shares) - 1, uint32), 0.0, 0
+    for context, share in enumerate(shares):
+        total += share
+        stop = int(total * length + offset)
+        out[start:stop], start = context, stop
+    return out

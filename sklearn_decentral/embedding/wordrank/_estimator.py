@@ -27,7 +27,7 @@ from ._data import TrainingText, check_room, read_matrix
 from ._learned import Learned, match_words
 from ._objective import exact_ranks
 from ._parameters import WordRankParameters
-from ._plan import MANY_WORDS, choose_plan
+from ._plan import MANY_WORDS, choose_plan, recall_plan
 from ._solver import Problem, StratifiedSolver
 from ._start import Vectors, spectral_vectors, start_vectors
 
@@ -87,6 +87,7 @@ class WordRankEmbedding(
     warm_start : bool, default=False
         Go on from the last fit, and keep all its words. Those that the new data lacks, or has
         fewer than ``min_count`` times, keep their vectors and follow the others in ``vocabulary_``.
+        A word that it has less often than an earlier fit moves that much less.
     checkpoint : str or path, default=None
         A directory in which to save progress. The same fit, run again, resumes from there.
     random_state : int or RandomState, default=None
@@ -168,7 +169,8 @@ class WordRankEmbedding(
         errors : str, default="strict"
             What to do with words that are not UTF-8, as in ``bytes.decode``.
         **parameters
-            The model's. ``n_components`` is the file's, and ``warm_start`` is on.
+            The model's. ``n_components`` is the file's, ``warm_start`` is on, and
+            ``whitening="auto"`` leaves the vectors as they are.
         """
         parameters.setdefault("warm_start", True)
         model = cls(**parameters)
@@ -178,6 +180,10 @@ class WordRankEmbedding(
             raise ValueError(f"{path} has vectors of {d} numbers. Leave out n_components.")
         model.n_components = d
         learned, whitening = Learned.from_file(vectors)
+        if model.whitening and not is_auto(model.whitening):
+            sums = learned.u + learned.v
+            whitening = find_whitening(sums, learned.counts, float(model.whitening))
+            vectors = whiten(sums, whitening)
         vars(model).update(model._attributes(words, vectors, learned, whitening, 0), n_iter_=0)
         return model
 
@@ -297,7 +303,8 @@ class WordRankEmbedding(
         counts = data.count(self.window, nodes, context)
         pairs = weigh(counts, self._balances(n_words), nodes, n_threads)
         masses = context_masses(pairs, n_words, context.comm, n_threads)
-        plan = choose_plan(n_words, is_symmetric=not issparse(data.source))
+        shape = n_words, not issparse(data.source)
+        plan = recall_plan(context.saved, *shape) if context.saved else choose_plan(*shape)
         step_size = plan.step_size if is_auto(self.step_size) else float(self.step_size)
         by_node = dict(zip(nodes.own, pairs, strict=True))
         method = self.n_components, self.xi == "exact", nodes, step_size, self.max_iter, plan

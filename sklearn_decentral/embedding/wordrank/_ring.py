@@ -14,6 +14,8 @@ class ContextRing:
     ----------
     members : list of ndarray
         The contexts in each block.
+    places : tuple of ndarray
+        Each context's block, and its row there.
     rows : dict of node to ndarray
         The block that each of this rank's nodes holds.
     """
@@ -22,7 +24,7 @@ class ContextRing:
         self._nodes, self._n_contexts, self._width = nodes, *rows.shape
         self.members = [np.arange(node, len(rows), nodes.count) for node in range(nodes.count)]
         self.rows = {node: rows[self.members[node]] for node in nodes.own}
-        self._turns = 0
+        self.places, self._turns = self._locate(), 0
 
     def held_by(self, node: int) -> int:
         """Return the block that a node holds."""
@@ -47,9 +49,10 @@ class ContextRing:
     def deal(self, members: list[ndarray]) -> None:
         """Form new blocks. Each row goes straight to the rank that holds it next."""
         nodes, comm = self._nodes, self._nodes.comm
-        holder, place = self.locate()
+        holder, place = self.places
         holder = (holder - self._turns) % nodes.count
         self.members, self._turns = members, 0
+        self.places = self._locate()
 
         def wanted(rank: int) -> ndarray:
             return np.concatenate([np.empty(0, int), *(members[n] for n in nodes.blocks[rank])])
@@ -70,13 +73,6 @@ class ContextRing:
         ends = np.cumsum([len(members[node]) for node in nodes.own], dtype=int)
         self.rows = dict(zip(nodes.own, np.split(rows, ends), strict=False))
 
-    def locate(self) -> tuple[ndarray, ndarray]:
-        """Return each context's block, and its row there."""
-        blocks, rows = np.empty((2, self._n_contexts), np.uint32)
-        for block, members in enumerate(self.members):
-            blocks[members], rows[members] = block, np.arange(len(members))
-        return blocks.astype(np.int64), rows
-
     def gather(self) -> ndarray:
         """Return all rows, in the order of the vocabulary."""
         order = [self.members[self.held_by(node)] for node in range(self._nodes.count)]
@@ -84,6 +80,12 @@ class ContextRing:
         rows = self._empty(self._n_contexts)
         rows[np.concatenate(order)] = self._nodes.comm.concatenate(held)
         return rows
+
+    def _locate(self) -> tuple[ndarray, ndarray]:
+        blocks, rows = np.empty((2, self._n_contexts), np.uint32)
+        for block, members in enumerate(self.members):
+            blocks[members], rows[members] = block, np.arange(len(members))
+        return blocks.astype(np.int64), rows
 
     def _empty(self, n_rows: int) -> ndarray:
         return empty_panel(n_rows, self._width, np.float32)

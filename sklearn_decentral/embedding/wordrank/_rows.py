@@ -58,6 +58,14 @@ def gather(source: ndarray, rows: ndarray, out: ndarray) -> None:
 
 
 @kernel
+def approach(rows: ndarray, targets: ndarray, which: ndarray, share: float, n_columns: int) -> None:
+    """Move the first columns of each row a share of the way to its row of ``targets``."""
+    for k, target in enumerate(which):
+        for j in range(n_columns):
+            rows[k, j] += float32(share) * (targets[target, j] - rows[k, j])
+
+
+@kernel
 def aligned(n_rows: int, width: int) -> ndarray:
     """Return zeros that start on a cache line."""
     raw = np.zeros(n_rows * width + 16, float32)

@@ -17,7 +17,7 @@ from ._kernels import Rivals, Step, train_block
 from ._objective import Objective, exact_ranks, slope
 from ._plan import Plan
 from ._ring import ContextRing
-from ._rows import ENERGY, WIDTH_STEP
+from ._rows import ENERGY, WIDTH_STEP, approach
 from ._start import Vectors, floored
 
 
@@ -70,7 +70,7 @@ class StratifiedSolver(Solver):
             return False
         if epoch and self._problem.plan.mirroring:
             self._mirror()
-        self._run_epoch(epoch, (self._sizes[epoch], self._sizes[epoch + 1]))
+        self._run_epoch(epoch, self._sizes[epoch], self._sizes[epoch + 1])
         self._n_epochs += 1
         # Beyond this energy, a vector's products are no longer finite.
         rows, comm = [*self._words.values(), *self._ring.rows.values()], self._nodes.comm
@@ -82,6 +82,7 @@ class StratifiedSolver(Solver):
         return {
             "n_nodes": self._nodes.count,
             "n_iter": self._n_epochs,
+            "plan": list(self._problem.plan),
             "vectors": list(self._gather()),
         }
 
@@ -110,20 +111,19 @@ class StratifiedSolver(Solver):
 
     def _mirror(self) -> None:
         """With symmetric counts, u and v learn much the same from different draws. Share it."""
-        vectors, d = self._gather(), self._problem.n_components
-        shift = vectors.words[:, :d] - vectors.contexts[:, :d]
-        shift *= self._problem.plan.mirroring / 2
-        vectors.words[:, :d] -= shift
-        vectors.contexts[:, :d] += shift
-        self._place(vectors)
+        (words, contexts), ring = self._gather(), self._ring
+        move = self._problem.plan.mirroring / 2, self._problem.n_components
+        for node, own in self._words.items():
+            approach(own, contexts, np.arange(node, len(words), self._nodes.count), *move)
+            approach(ring.rows[node], words, ring.members[ring.held_by(node)], *move)
 
-    def _run_epoch(self, epoch: int, epoch_sizes: tuple[float, float]) -> None:
+    def _run_epoch(self, epoch: int, first_size: float, last_size: float) -> None:
         """Let every node step on every block, as the step size goes from one size to the other."""
         nodes, ring = self._nodes, self._ring
         if nodes.count > 1:
             ring.deal(self._split_contexts(np.random.default_rng([self._seed, epoch, 0])))
         generators = {n: np.random.default_rng([self._seed, epoch, 1, n]) for n in nodes.own}
-        blocks, rows = ring.locate()
+        blocks, rows = ring.places
         contexts = ring.gather() if self._problem.exact_xi else None
 
         def prepare(node: int) -> tuple[Draws, ndarray]:
@@ -140,9 +140,10 @@ class StratifiedSolver(Solver):
             self._train(node, draws, ranks, size, generators[node])
 
         work = dict(zip(nodes.own, run_all(prepare, nodes.own, self._n_threads), strict=True))
-        for turn, size in enumerate(np.linspace(*epoch_sizes, 2 * nodes.count + 1)[1::2]):
+        for turn in range(nodes.count):
             if turn:
                 ring.turn()
+            size = first_size + (last_size - first_size) * (turn + 0.5) / nodes.count
             run_all(partial(train, size), nodes.own, self._n_threads)
 
     def _gather(self) -> Vectors:
@@ -188,7 +189,7 @@ class StratifiedSolver(Solver):
         )
         unit = problem.objective.unit
         step = Step(
-            float(size) * unit**0.5,
+            size * unit**0.5,
             self._gain,
             problem.plan.ridge / unit,
             problem.n_components,

@@ -134,6 +134,12 @@ def test_files_that_scripts_write(path, contents, words):
     assert_array_equal(model.embeddings_, [[0.5, -1.125], [0.375, 0.25]])
 
 
+def test_a_files_vectors_are_whitened_on_request(path):
+    path.write_bytes(TEXT)
+    covariance = np.cov(load(path, whitening=1).embeddings_.T, aweights=400 / np.arange(1, 5) + 1)
+    assert_allclose(covariance / covariance[0, 0], np.eye(3), atol=1e-4)
+
+
 def test_odd_words(path):
     path.write_bytes(b"a 1 2\n. . . 3 4\na 5 6\n\xe5\x8c 7 8\n")
     with pytest.warns(UserWarning, match="'a' in line 3"):
