@@ -184,7 +184,7 @@ class WordRankEmbedding(
             sums = learned.u + learned.v
             whitening = find_whitening(sums, learned.counts, float(model.whitening))
             vectors = whiten(sums, whitening)
-        vars(model).update(model._attributes(words, vectors, learned, whitening, 0), n_iter_=0)
+        model.__dict__.update(model._attributes(words, vectors, learned, whitening, 0), n_iter_=0)
         return model
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
