@@ -22,7 +22,7 @@ _USUAL_LENGTH = 3.5  # Of u + v, over running text.
 
 
 class Learned(NamedTuple):
-    """A row for each word. ``energies`` has AdaGrad's for u and v, and ``counts`` its pairs'."""
+    """For each word: u, v, b, AdaGrad's two energies, and the sum of its pairs' counts."""
 
     u: ndarray
     v: ndarray
