@@ -57,9 +57,13 @@ def fit_vectorizer(comm: Communicator, vectorizer: Any, documents: Any) -> None:
             in_documents.update(set(terms := list(terms)))
             in_all.update(terms)
             n_documents += 1
-        found.own = n_documents, in_documents, in_documents if vectorizer.binary else in_all
-    lengths, *by_kind = zip(*found.all, strict=True)
-    in_documents, in_all = map(_add_up, by_kind)
+        distinct = encode_labels(np.fromiter(in_documents, object), "The terms")
+        frequent = in_documents if vectorizer.binary else in_all
+        counts = [[kind[term] for term in in_documents] for kind in (in_documents, frequent)]
+        found.own = n_documents, distinct, *counts
+    lengths, terms_by_rank, *by_kind = zip(*found.all, strict=True)
+    terms_by_rank = tuple(map(decode_labels, terms_by_rank))
+    in_documents, in_all = (_add_up(terms_by_rank, counts) for counts in by_kind)
     n_documents, settings = sum(lengths), vectorizer.get_params()
     if vectorizer.vocabulary is None:
         vectorizer.vocabulary = _prune(comm, vectorizer, in_documents, in_all, n_documents)
@@ -67,22 +71,22 @@ def fit_vectorizer(comm: Communicator, vectorizer: Any, documents: Any) -> None:
     vectorizer.set_params(**_READS_NOTHING).fit([""]).set_params(**settings)
     vectorizer.fixed_vocabulary_ = settings["vocabulary"] is not None
     if isinstance(vectorizer, TfidfVectorizer):
-        counts = np.array([in_documents[term] for term in vectorizer.get_feature_names_out()])
-        _set_idf(vectorizer, counts, n_documents)
+        columns = sorted(vectorizer.vocabulary_, key=vectorizer.vocabulary_.get)
+        _set_idf(vectorizer, np.array([in_documents[term] for term in columns]), n_documents)
 
 
 def fit_tfidf(comm: Communicator, transformer: TfidfTransformer, X: Any) -> None:
-    X = read_numbers(comm, X)
+    X = read_numbers(comm, transformer, X)
     in_documents = comm.sum(np.ravel((X != 0).sum(axis=0)).astype(np.int64))
     n_documents = sum(comm.share(X.shape[0]))
     transformer.fit(np.ones((1, X.shape[1]), X.dtype))
     _set_idf(transformer, in_documents, n_documents)
 
 
-def _add_up(parts: Any) -> Counter[str]:
+def _add_up(terms_by_rank: Any, counts_by_rank: Any) -> Counter[str]:
     total = Counter[str]()
-    for part in parts:
-        total.update(part)
+    for terms, counts in zip(terms_by_rank, counts_by_rank, strict=True):
+        total.update(dict(zip(terms, counts, strict=True)))
     return total
 
 

@@ -1,5 +1,6 @@
 """A scikit-learn transformer that is fitted to all shards."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
@@ -12,7 +13,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction import text
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ..backends import Backend, get_backend
@@ -26,12 +28,16 @@ from ..distributed import (
     map_partitions,
     on_cluster,
     on_dask,
-    partitions,
     pooling,
     unwrap,
 )
 from ..utils._labels import column_names
 from . import _labels, _numbers
+from ._forms import agree_on_form, as_container, peek
+
+
+def _transformer_has(name: str) -> Any:
+    return available_if(lambda self: hasattr(self.transformer, name))
 
 
 class Pooled(BaseEstimator):
@@ -79,30 +85,26 @@ class Pooled(BaseEstimator):
                 get_backend(self.backend), function, {"X": X} | options, keeps_order=False
             )
             self.__dict__.update(state)
-        elif isinstance(X, Shard):
+            return self
+        fitted, (first, own) = _clone_that_copies(self.transformer), peek(unwrap(X))
+        if isinstance(X, Shard):
             with pooling(self.backend) as comm:
-                own = None if is_empty_shard(X) else X.data
-                # Only from a table, even one without rows, can columns be picked.
-                table = X.data if type(self.transformer) is ColumnTransformer else own
-                fitted = _fit(comm, clone(self.transformer), table, **options)
-                self.transformer_, self._nothing = fitted, _agree_on_output(comm, fitted, own)
+                nothing = _no_result(comm, _fit(comm, fitted, own, **options), first)
         else:
-            self.transformer_, self._nothing = clone(self.transformer).fit(X, **options), None
+            fitted.fit(X if own is None else own, **options)
+            nothing = _no_result(Communicator(), fitted, first)
+        self.transformer_, self._nothing = fitted, nothing
         return self
 
     def transform(self, X: Any) -> Any:
         """Transform X. The result is a ``Shard`` for a ``Shard``, and lazy for Dask."""
         check_is_fitted(self)
-        function, nothing = self.transformer_.transform, self._nothing
+        function = self.transformer_.transform
         if is_collection(X):
-            if nothing is None:  # After a fit to whole data, only a sample shows the result's form.
-                nothing = getattr(first := function(partitions(X)[0].compute()), "iloc", first)[:0]
-            return map_partitions(function, X, nothing)
-        if is_empty_shard(X):
-            return Shard(
-                np.empty((0, len(self.get_feature_names_out()))) if nothing is None else nothing
-            )
-        return Shard(function(X.data)) if isinstance(X, Shard) else function(X)
+            return map_partitions(function, X, self._nothing)
+        if isinstance(X, Shard):
+            return Shard(self._nothing if is_empty_shard(X) else function(X.data))
+        return function(X)
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Fit, and then transform the same data."""
@@ -114,6 +116,24 @@ class Pooled(BaseEstimator):
         check_is_fitted(self)
         return self.transformer_.get_feature_names_out(input_features)
 
+    @_transformer_has("set_output")
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Set the container that the transformer returns."""
+        self.transformer.set_output(transform=transform)
+        if transform and hasattr(self, "transformer_"):
+            self.transformer_.set_output(transform=transform)
+            if not scipy.sparse.issparse(self._nothing):
+                self._nothing = as_container(self._nothing, transform, self.get_feature_names_out())
+        return self
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.transformer_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.transformer_.feature_names_in_
+
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.transformer)
 
@@ -122,23 +142,25 @@ def _fit_state(pooled: Pooled, X: Shard, **options: Any) -> dict[str, Any]:
     return fitted_state(clone(pooled).fit(X, **options))
 
 
+def _clone_that_copies(transformer: Any) -> Any:
+    """Work in place would change partitions that Dask keeps, and rows that are looked at twice."""
+    names = [name for name in transformer.get_params() if name.split("__")[-1] == "copy"]
+    return clone(transformer).set_params(**dict.fromkeys(names, True))
+
+
 def _fit(comm: Communicator, transformer: Any, X: Any, **options: Any) -> Any:
     """X is None for an empty shard."""
     with comm.together() as shards:
         settings = describe_settings(
             {"transformer": type(transformer).__name__} | transformer.get_params(False)
         )
-        width = (
-            np.shape(X[0] if isinstance(X, list) else X)[-1:]
-            if _has_columns(transformer, X)
-            else None
-        )
-        shards.own = settings, None if X is None else {"columns": column_names(X), "width": width}
+        shards.own = settings, None if X is None else _describe_columns(transformer, X)
     comm.require_same("parameters", {rank: own for rank, (own, _) in enumerate(shards.all)})
     if not (forms := {rank: form for rank, (_, form) in enumerate(shards.all) if form}):
         comm.refuse(ValueError("All shards are empty."))
     comm.require_same("shards", forms)
-    _FITS[type(transformer)](comm, transformer, X, **options)
+    with comm.together():  # So that what scikit-learn refuses leaves the backend usable.
+        _FITS[type(transformer)](comm, transformer, X, **options)
     if not isinstance(transformer, Pipeline | ColumnTransformer):
         vars(transformer).pop("feature_names_in_", None)
         if names := forms[min(forms)]["columns"]:
@@ -148,18 +170,31 @@ def _fit(comm: Communicator, transformer: Any, X: Any, **options: Any) -> Any:
     return transformer
 
 
-def _has_columns(transformer: Any, X: Any) -> bool:
-    return X is not None and not isinstance(transformer, text.CountVectorizer | Pipeline)
+def _describe_columns(transformer: Any, X: Any) -> dict[str, Any]:
+    """Return what must be the same on all shards that have samples."""
+    form: dict[str, Any] = {"columns": column_names(X)}
+    if not isinstance(transformer, text.CountVectorizer | Pipeline):
+        form["width"] = np.shape(peek(X)[0])[1:]
+    for name, _, picked in getattr(transformer, "transformers", []):
+        if callable(picked):  # It may go by dtypes, which can differ.
+            form[f"the selection for {name!r}"] = np.asarray(picked(X)).tolist()
+    return form
+
+
+def _no_result(comm: Communicator, fitted: Any, first: Any) -> Any:
+    """Return a result without rows, given each rank's first sample or None."""
+    with comm.together():
+        result = None if first is None else fitted.transform(first)
+    return agree_on_form(comm, result)
 
 
 def _fit_stateless(comm: Communicator, transformer: Any, X: Any) -> None:
-    transformer.fit(np.ones((1, _numbers.read_numbers(comm, X).shape[1])))
+    transformer.fit(np.ones((1, _numbers.read_numbers(comm, transformer, X).shape[1])))
 
 
 def _fit_pipeline(comm: Communicator, pipeline: Pipeline, X: Any) -> None:
+    X = list(X) if isinstance(X, Iterator) else X
     for step in (step for _, step in pipeline.steps if not isinstance(step, str | None)):
-        if type(step) is ColumnTransformer and comm.any(X is None):
-            comm.refuse(ValueError("With an empty shard, give Pooled the ColumnTransformer alone."))
         _fit(comm, step, X)
         with comm.together():
             X = None if X is None or step is pipeline[-1] else step.transform(X)
@@ -167,7 +202,7 @@ def _fit_pipeline(comm: Communicator, pipeline: Pipeline, X: Any) -> None:
 
 def _fit_columns(comm: Communicator, columns: ColumnTransformer, table: Any) -> None:
     """It picks the columns itself, and its parts pool what they are given."""
-    settings = columns.get_params(deep=False)
+    settings, stand_in = columns.get_params(deep=False), agree_on_form(comm, peek(table)[0])
     parts = {name: inner for name, inner, _ in columns.transformers} | {
         "remainder": columns.remainder
     }
@@ -175,13 +210,31 @@ def _fit_columns(comm: Communicator, columns: ColumnTransformer, table: Any) -> 
         name: _Part(inner, comm) for name, inner in parts.items() if not isinstance(inner, str)
     }
     columns.transformers = list(columns.transformers)  # Else the copy in settings would change too.
-    columns.set_params(n_jobs=None, **pools).fit(table).set_params(**settings)
+    if table is None:  # scikit-learn would divide by zero for the density of a sparse one.
+        table = np.empty(stand_in.shape) if scipy.sparse.issparse(stand_in) else stand_in
+    with comm.together() as shards:
+        columns.set_params(n_jobs=None, **pools).fit(table).set_params(**settings)
+        shards.own = np.shape(table)[0], _count_gaps(columns, table)
+    lengths, gaps = zip(*shards.all, strict=True)
+    size = sum(lengths) * max(place.stop for place in columns.output_indices_.values())
+    columns.sparse_output_ = any(gaps) and (size - sum(map(sum, gaps))) / size < (
+        columns.sparse_threshold
+    )
     columns.transformers_ = [
         (name, getattr(inner, "fitted_", getattr(inner, "unfitted", inner)), picked)
         for name, inner, picked in columns.transformers_
     ]
-    # Sparse or dense, the numbers are the same, but the ranks must choose alike.
-    columns.sparse_output_ = max(comm.share([table.shape[0], bool(columns.sparse_output_)]))[1]
+
+
+def _count_gaps(columns: ColumnTransformer, table: Any) -> list[int]:
+    """For each sparse piece of the result, count the cells that it does not store."""
+    pieces: list[Any] = [
+        _safe_indexing(table, picked, axis=1)
+        if isinstance(inner, preprocessing.FunctionTransformer)  # It stands for "passthrough".
+        else getattr(inner, "result_", None)
+        for _, inner, picked in columns.transformers_
+    ]
+    return [math.prod(own.shape) - own.nnz for own in pieces if scipy.sparse.issparse(own)]
 
 
 class _Part(TransformerMixin, BaseEstimator):
@@ -194,10 +247,12 @@ class _Part(TransformerMixin, BaseEstimator):
         return _Part(clone(self.unfitted), self.comm)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        own = X if X.shape[0] else None
+        first, own = peek(X)
         self.fitted_ = _fit(self.comm, self.unfitted, own)
-        nothing = _agree_on_output(self.comm, self.fitted_, own)
-        return np.empty(nothing.shape) if own is None else self.fitted_.transform(X)
+        nothing = _no_result(self.comm, self.fitted_, first)
+        with self.comm.together():
+            self.result_ = np.empty(nothing.shape) if own is None else self.fitted_.transform(own)
+        return self.result_
 
     def transform(self, X: Any) -> Any:
         return self.fitted_.transform(X)
@@ -239,31 +294,3 @@ def _check_poolable(transformer: Any) -> None:
     for inner in [*(entry[1] for entry in entries), getattr(transformer, "remainder", None)]:
         if not isinstance(inner, str | None):
             _check_poolable(inner)
-
-
-def _agree_on_output(comm: Communicator, fitted: Any, X: Any) -> Any:
-    """Return a result without rows, for empty shards and for Dask."""
-    with comm.together() as forms:
-        if X is not None and not isinstance(X, Iterator):
-            own = fitted.transform(getattr(X, "iloc", X)[:1])
-            kind = (
-                "sparse"
-                if scipy.sparse.issparse(own)
-                else "frame"
-                if hasattr(own, "iloc")
-                else "dense"
-            )
-            forms.own = (
-                kind,
-                own.shape[1],
-                np.asarray(own).dtype.str if kind != "sparse" else own.dtype.str,
-            )
-    if not any(forms.all):
-        return None
-    kind, width, dtype = next(filter(None, forms.all))
-    nothing = np.empty((0, width), dtype)
-    if kind == "frame":
-        import pandas as pd
-
-        return pd.DataFrame(nothing, columns=fitted.get_feature_names_out())
-    return scipy.sparse.csr_array(nothing) if kind == "sparse" else nothing
