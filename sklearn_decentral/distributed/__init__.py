@@ -2,8 +2,8 @@
 
 from ._agreement import compare_data, describe_settings, fingerprint, model_parameters
 from ._checkpoint import Checkpoint, Rows, Saved, SavedArray, Snapshot
-from ._cluster import on_cluster, on_dask
-from ._collections import Events, is_collection, lazy_on_collections, map_partitions, partitions
+from ._cluster import on_cluster, on_dask, warn_caller
+from ._collections import Events, is_collection, lazy_on_collections, map_partitions
 from ._communicator import Communicator
 from ._nodes import Nodes, mean_in_order
 from ._partition import Partition
@@ -37,9 +37,9 @@ __all__ = [
     "model_parameters",
     "on_cluster",
     "on_dask",
-    "partitions",
     "pooled_score",
     "pooling",
     "unite_labels",
     "unwrap",
+    "warn_caller",
 ]

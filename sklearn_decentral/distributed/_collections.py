@@ -8,8 +8,10 @@ from functools import partial, wraps
 from itertools import chain, pairwise
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
+from sklearn import config_context, get_config
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,40 +44,106 @@ def partitions(X: Any) -> list[Any]:
     if hasattr(type(X), "chunks"):
         X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1)) if X.npartitions > X.numblocks[0] else X
         return list(X.to_delayed(optimize_graph=False).ravel())
-    return X.to_delayed()
+    # Simplified, a frame reads only the columns it needs. A full optimization would also merge
+    # files and fuse tasks, differently for X and y, whose partitions would then no longer match.
+    return (X.simplify() if hasattr(type(X), "divisions") else X).to_delayed(optimize_graph=False)
 
 
-def partitions_like(X: Any, y: Any, client: Any) -> list[Any]:
-    """Cut targets or weights, which may be local, as X is cut."""
-    import dask
+def partition_alike(columns: dict[str, Any], client: Any, *, measure: bool) -> dict[str, list[Any]]:
+    """Cut targets and weights, which may be local, as ``columns["X"]`` is cut.
 
-    ours, known = partitions(X), _known_lengths(X)
-    may_match = is_collection(y) and (not known or _known_lengths(y) in (None, known))
-    if may_match and len(theirs := partitions(y)) == len(ours):
-        return theirs
-    lengths = known or client.gather(client.compute([dask.delayed(_length)(own) for own in ours]))
-    y = client.compute(y).result() if is_collection(y) else y
-    if len(y) != sum(lengths):
-        raise ValueError(f"X has {sum(lengths)} samples, but its targets or weights {len(y)}.")
-    rows = getattr(y, "iloc", y)
-    cuts = pairwise(np.cumsum([0, *lengths]).tolist())
-    return [dask.delayed(rows[start:stop], traverse=False) for start, stop in cuts]
+    Measuring a partition computes it. So without ``measure``, collections with as many partitions
+    as X are taken to match it unless they are known not to, and the ranks have to check.
+    """
+    cut = {name: _cut(own) for name, own in columns.items()}
+    X = cut.pop("X")
+    return {"X": X.parts} | {
+        name: own.parts
+        if own.may_match(X) and not measure
+        else own.recut(X.measure(client), client)
+        for name, own in cut.items()
+    }
+
+
+@dataclass
+class _Cut:
+    """Partitions, with their lengths once those are known."""
+
+    parts: list[Any]
+    lengths: list[int] | None
+    is_local: bool = False  # Then there is one part, which is not delayed.
+
+    def may_match(self, other: "_Cut") -> bool:
+        if self.is_local or len(self.parts) != len(other.parts):
+            return False
+        return not (self.lengths and other.lengths) or self.lengths == other.lengths
+
+    def measure(self, client: Any) -> list[int]:
+        import dask
+
+        if self.lengths is None:
+            tasks = [dask.delayed(length)(part) for part in self.parts]
+            self.lengths = client.gather(client.compute(tasks, optimize_graph=False))
+        return self.lengths
+
+    def recut(self, lengths: list[int], client: Any) -> list[Any]:
+        """Return delayed partitions of other lengths. A collection stays on the cluster."""
+        import dask
+
+        starts, cuts = np.cumsum([0, *self.measure(client)]), np.cumsum([0, *lengths])
+        if starts[-1] != cuts[-1]:
+            raise ValueError(f"X has {cuts[-1]} samples, but its targets or weights {starts[-1]}.")
+        recut = []
+        for start, stop in pairwise(cuts.tolist()):
+            first = int(starts[1:-1].searchsorted(start, "right"))
+            parts = self.parts[first : max(first + 1, starts.searchsorted(stop))]
+            rows = start - int(starts[first]), stop - int(starts[first])
+            recut.append(
+                dask.delayed(_take(parts, *rows), traverse=False)
+                if self.is_local
+                else dask.delayed(_take)(parts, *rows)
+            )
+        return recut
+
+
+def _cut(X: Any) -> _Cut:
+    if is_collection(X):
+        return _Cut(partitions(X), _known_lengths(X))
+    return _Cut([X if hasattr(X, "shape") else np.asarray(X)], [len(X)], is_local=True)
+
+
+def _take(parts: list[Any], start: int, stop: int) -> Any:
+    whole = join(list(parts))
+    return getattr(whole, "iloc", whole)[start:stop]
 
 
 def join(parts: list[Any]) -> Any:
-    """Put partitions end to end."""
-    first = parts[0]
-    if not hasattr(first, "shape"):
+    """Put partitions end to end. The list is used up, so that each is freed once it is copied."""
+    if not hasattr(parts[0], "shape"):
         return list(chain.from_iterable(parts))
     if len(parts) == 1:
-        return first
-    if hasattr(first, "iloc"):
+        return parts.pop()
+    if hasattr(parts[0], "iloc"):
         import pandas as pd
 
         return pd.concat(parts)
-    return (
-        scipy.sparse.vstack(parts, "csr") if scipy.sparse.issparse(first) else np.concatenate(parts)
-    )
+    if scipy.sparse.issparse(parts[0]):
+        return scipy.sparse.vstack(parts, "csr")
+    if any(isinstance(part, np.ma.MaskedArray) for part in parts):
+        return np.ma.concatenate(parts)
+    if {type(part) for part in parts} != {np.ndarray} or len({p.shape[1:] for p in parts}) > 1:
+        return np.concatenate(parts)
+    stop = sum(map(len, parts))
+    whole = np.empty((stop, *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts}))
+    while parts:
+        start = stop - len(parts[-1])
+        whole[start:stop], stop = parts.pop(), start
+    return whole
+
+
+def length(part: Any) -> int:
+    """Count a partition's samples."""
+    return part.shape[0] if hasattr(part, "shape") else len(part)
 
 
 def map_partitions(function: Callable[[Any], Any], X: Any, like: Any) -> Any:
@@ -83,7 +151,10 @@ def map_partitions(function: Callable[[Any], Any], X: Any, like: Any) -> Any:
     import dask
     import dask.array
 
-    once = dask.delayed(partial(_apply, function, like), traverse=False, pure=False)
+    if nw.dependencies.is_polars_dataframe(like):
+        raise TypeError("Dask has no frames of polars. Call set_output(transform='pandas').")
+    apply = partial(_apply, function, like, get_config())
+    once = dask.delayed(apply, traverse=False, pure=False)
     tasks = [dask.delayed(_call)(once, own) for own in partitions(X)]
     if hasattr(like, "iloc"):
         import dask.dataframe
@@ -142,10 +213,6 @@ def _known_lengths(X: Any) -> list[Any] | None:
     return None if np.isnan(lengths).any() else lengths
 
 
-def _length(part: Any) -> int:
-    return part.shape[0] if hasattr(part, "shape") else len(part)
-
-
 def _call(function: Callable[[Any], Any], part: Any) -> Any:
     return function(part)
 
@@ -154,6 +221,11 @@ def _by_name(estimator: Any, name: str, X: Any) -> Any:
     return getattr(estimator, name)(X)
 
 
-def _apply(function: Callable[[Any], Any], like: Any, part: Any) -> Any:
+def _apply(function: Callable[[Any], Any], like: Any, config: Any, part: Any) -> Any:
+    """``config`` is scikit-learn's in the caller, which the workers know nothing of."""
     part = part if hasattr(part, "shape") else list(part)
-    return function(part) if _length(part) else like
+    if not length(part):
+        return like
+    container = "pandas" if hasattr(like, "iloc") else "default"
+    with config_context(**config | {"transform_output": container}):
+        return function(part)

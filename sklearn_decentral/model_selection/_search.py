@@ -1,6 +1,5 @@
 """A cross-validated search in which every rank keeps its shard."""
 
-import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -19,6 +18,7 @@ from ..backends import get_backend
 from ..base import fitted_state
 from ..distributed import (
     Communicator,
+    Events,
     Shard,
     describe_settings,
     is_collection,
@@ -26,6 +26,7 @@ from ..distributed import (
     pooled_score,
     pooling,
     unwrap,
+    warn_caller,
 )
 from ..utils._checks import check_integer
 
@@ -97,8 +98,9 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
         if is_collection(X):
             if not (backend := get_backend(self._backend())).starts_ranks:
                 raise ValueError("To search on a Dask collection, give each step backend='dask'.")
-            X = X.by_sample() if hasattr(type(X), "by_sample") else X
-            self.__dict__.update(on_cluster(backend, partial(_fit_state, self), {"X": X, "y": y}))
+            restarts = any(path is not None for path in self._of_all_steps("checkpoint"))
+            function, data = partial(_fit_state, self), {"X": _by_sample(X), "y": y}
+            self.__dict__.update(on_cluster(backend, function, data, restarts=restarts))
             return self
         if not isinstance(X, Shard):
             raise TypeError(
@@ -122,7 +124,8 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         if is_collection(X) and self.scoring is not None:
             function = partial(self._score, self.best_estimator_)
-            return on_cluster(get_backend(self._backend()), function, {"X": X, "y": y})
+            data = {"X": _by_sample(X), "y": y}
+            return on_cluster(get_backend(self._backend()), function, data, keeps_order=False)
         return self._score(self.best_estimator_, X, y)
 
     predict = _delegate("predict")
@@ -138,9 +141,12 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
 
-    def _backend(self) -> Any:
+    def _of_all_steps(self, parameter: str) -> list[Any]:
         given = self.estimator.get_params()
-        backends = [value for name, value in given.items() if name.split("__")[-1] == "backend"]
+        return [value for name, value in given.items() if name.split("__")[-1] == parameter]
+
+    def _backend(self) -> Any:
+        backends = self._of_all_steps("backend")
         if len(kinds := {type(get_backend(backend)).__name__ for backend in backends}) != 1:
             raise ValueError(f"All steps need the same backend, got {sorted(kinds)}.")
         return backends[-1]
@@ -149,6 +155,8 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
         with comm.together() as settings:
             check_integer("cv", self.cv, minimum=2)
             check_integer("random_state", self.random_state, minimum=0)
+            if not (isinstance(self.scoring, str | None) or callable(self.scoring)):
+                raise TypeError(f"scoring must be one scorer or its name, got {self.scoring!r}.")
             check_scoring(self.estimator, self.scoring)
             candidates = list(ParameterGrid(self.param_grid))
             for candidate in candidates:
@@ -181,16 +189,15 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
         except (ValueError, ArithmeticError) as error:
             get_backend(self._backend()).barrier()  # It raises if the ranks are out of step.
             self._last_failure = f"{candidate} failed, and scores NaN: {error}"
-            warnings.warn(self._last_failure, FitFailedWarning, stacklevel=2)
+            warn_caller(FitFailedWarning(self._last_failure))
             return np.nan
 
     def _score(self, fitted: Any, X: Any, y: Any) -> float:
         if self.scoring is None:
             return fitted.score(X, y)
-        scorer = check_scoring(fitted, self.scoring)
         if not isinstance(X, Shard):
-            return scorer(fitted, X, y)
-        return pooled_score(scorer, fitted, self._backend(), X, y)
+            return check_scoring(fitted, self.scoring)(fitted, X, y)
+        return pooled_score(self.scoring, fitted, self._backend(), X, unwrap(y))
 
     def _configured(self, candidate: dict[str, Any]) -> Any:
         return clone(self.estimator).set_params(**clone(candidate, safe=False))
@@ -212,6 +219,10 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
 
 def _fit_state(search: ShardedSearchCV, X: Shard, y: Any) -> dict[str, Any]:
     return fitted_state(clone(search).fit(X, y))
+
+
+def _by_sample(X: Any) -> Any:
+    return X.by_sample() if isinstance(X, Events) else X
 
 
 def _take(X: Any, rows: ndarray) -> Any:

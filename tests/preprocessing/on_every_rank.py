@@ -1,6 +1,7 @@
 """Checks of pooled transformers, scores and searches that run inside a multi-process job."""
 
 import pickle
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn import metrics
 from sklearn import preprocessing as pre
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_iris
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
@@ -18,6 +19,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from sklearn_decentral import PARAFAC2, CPDecomposition, DPSGDClassifier, DPSGDRegressor, Shard
+from sklearn_decentral.distributed import pooled_score
 from sklearn_decentral.metrics import pooled
 from sklearn_decentral.model_selection import ShardedSearchCV
 from sklearn_decentral.preprocessing import Pooled
@@ -33,6 +35,12 @@ TABLE = pd.DataFrame(NUMBERS, columns=list("abcd")).assign(
 )
 WORDS = ["the", "a", "cat", "dog", "sat", "ran", "far", "near", "home", "away"]
 TEXTS = ["", *(" ".join(GENERATOR.choice(WORDS[: 3 + n // 5], 6)) for n in range(39))]
+
+
+def lengths_of_words(text):
+    return map(len, text.split())
+
+
 TRANSFORMERS = [
     (pre.StandardScaler(), NUMBERS),
     (pre.StandardScaler(with_mean=False), SPARSE),
@@ -42,10 +50,20 @@ TRANSFORMERS = [
     (pre.Normalizer(), SPARSE),
     (SimpleImputer(add_indicator=True), TABLE[["a", "floor"]]),
     (SimpleImputer(strategy="median"), NUMBERS),
+    (SimpleImputer(missing_values=np.int64(0)), np.resize([-1.0, 0, 1, 0], (1, 40)).T),
+    (pre.MinMaxScaler(copy=False).set_output(transform="polars"), np.arange(3.0, 43)[:, None]),
     (pre.OneHotEncoder(drop="first"), TABLE[["town", "floor"]]),
     (pre.OrdinalEncoder(), TABLE[["floor"]].to_numpy()),
     (CountVectorizer(ngram_range=(1, 2), min_df=2, max_df=0.8, max_features=15), TEXTS),
     (TfidfVectorizer(stop_words=["the"], sublinear_tf=True), TEXTS),
+    (CountVectorizer(analyzer=lengths_of_words), TEXTS),
+    (  # Sparse by the density of all rows, but not by that of the last ones.
+        make_pipeline(
+            make_column_transformer((CountVectorizer(), 0), sparse_threshold=0.42),
+            pre.MaxAbsScaler(),
+        ),
+        np.array(TEXTS)[:, None],
+    ),
     (make_pipeline(CountVectorizer(binary=True), TfidfTransformer(smooth_idf=False)), TEXTS),
     (
         make_column_transformer(
@@ -60,21 +78,42 @@ TRANSFORMERS = [
 
 
 def dense(result):
-    return result.toarray() if scipy.sparse.issparse(result) else result
+    return result.toarray() if scipy.sparse.issparse(result) else np.asarray(result)
 
 
 def transformers_give_the_pooled_result(backend):
     for transformer, X in TRANSFORMERS:
         own, expected = uneven_part(40, backend), clone(transformer).fit(X)
-        found = Pooled(transformer, backend=backend)
+        found, whole = Pooled(transformer, backend=backend), expected.transform(copy(X))
         part = found.fit_transform(Shard(X[own])).data
-        assert_allclose(dense(part), dense(expected.transform(X))[own], atol=1e-6)
+        assert type(part) is type(whole)
+        assert_allclose(dense(part), dense(whole)[own], atol=1e-6)
         restored = pickle.loads(pickle.dumps(found.transformer_))
-        assert_allclose(dense(restored.transform(X)), dense(expected.transform(X)), atol=1e-6)
+        assert_allclose(dense(restored.transform(X)), dense(whole), atol=1e-6)
         assert list(found.get_feature_names_out()) == list(expected.get_feature_names_out())
+    weights = np.arange(40) // 20  # Some shards have none.
+    found = Pooled(pre.StandardScaler(), backend=backend).fit(
+        Shard(NUMBERS[own]), None, weights[own]
+    )
+    assert_allclose(found.transformer_.mean_, np.nanmean(NUMBERS[20:], axis=0))
+    words = make_pipeline(CountVectorizer(), TfidfTransformer())
+    found = Pooled(words, backend=backend).fit(Shard(iter(TEXTS[own])))
+    assert_allclose(found.transformer_[1].idf_, words.fit(TEXTS)[1].idf_)
+    bad_input_is_refused_on_all_ranks(backend)
+
+
+def bad_input_is_refused_on_all_ranks(backend):
+    by_dtype = make_column_transformer((pre.Normalizer(), make_column_selector(dtype_include=int)))
+    cases = [(pre.MinMaxScaler((2, 1)), NUMBERS, "feature range")]
     if backend.size > 1:
-        with pytest.raises(ValueError, match="different shards"):
-            Pooled(pre.StandardScaler(), backend=backend).fit(Shard(NUMBERS[:, : 1 + backend.rank]))
+        cases += [
+            (pre.StandardScaler(), NUMBERS[:, : 1 + backend.rank], "different shards"),
+            (by_dtype, pd.DataFrame({"a": [1, backend.rank or 0.5]}), "the selection"),
+            (pre.Normalizer(), [[1.0], [backend.rank or np.nan]], "NaN"),
+        ]
+    for transformer, X, problem in cases:
+        with pytest.raises(ValueError, match=problem):
+            Pooled(transformer, backend=backend).fit(Shard(X))
 
 
 IRIS, CLASSES = load_iris(return_X_y=True)
@@ -86,7 +125,12 @@ def scores_are_pooled(backend):
     for model, y in ((DPSGDClassifier(), SPECIES), (DPSGDRegressor(), IRIS[:, 3])):
         model.set_params(backend=backend, random_state=0).fit(IRIS[:, :2], y)
         found = model.score(Shard(IRIS[own, :2]), y[own], weights[own])
-        assert found == pytest.approx(model.score(IRIS[:, :2], y, weights))
+        expected = pytest.approx(model.score(IRIS[:, :2], y, weights))
+        assert found == expected
+        data = model, backend, Shard(IRIS[own, :2]), y[own], weights[own]
+        assert pooled_score("accuracy" if y is SPECIES else "r2", *data) == expected
+    found = pooled_score(lambda model, X, y: model.score(X, y), *data[:-1])
+    assert found == pytest.approx(model.score(IRIS[:, :2], y))
     auc = pooled(metrics.roc_auc_score, backend=backend)(CLASSES[own] == 1, IRIS[own, 1])
     assert auc == metrics.roc_auc_score(CLASSES == 1, IRIS[:, 1])
     X = np.round(planted((9, 6, 5), 2, noise=0.5) ** 2) * np.arange(1, 10)[:, None, None]

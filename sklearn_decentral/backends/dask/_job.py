@@ -1,5 +1,6 @@
 """What the caller does: place the ranks and their data, watch over them, and clear them away."""
 
+import math
 import time
 import uuid
 import warnings
@@ -10,16 +11,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from distributed import Client, Future, futures_of, get_client, rejoin, secede, wait
+from distributed import Client, Future, get_client, rejoin, secede, wait
 
 from ...utils._checks import check_integer, check_real
-from .._connection import BackendError
+from .._connection import BackendError, BackendTimeoutError
 from . import _rank
+from ._homes import find_homes
 from ._inheritance import inherited_client
 from ._rank import Outcome, Plan
 
 _GLANCE, _ROLL_CALL = 0.1, 0.5  # Seconds between looks at the tasks, and at the workers.
-_WAIT_FOR_WORKERS, _WAIT_FOR_CAUSE, _MOST_RESTARTS = 30, 2, 3
+_WAIT_FOR_WORKERS, _WAIT_FOR_CAUSE, _WAIT_TO_CLOSE = 30, 2, 2  # Seconds.
+_MOST_RESTARTS = 3
 
 Partitions = list[list[Any]]  # For each partition, its delayed pieces, such as of X and y.
 
@@ -71,6 +74,8 @@ class Job:
                     self._backend.timeout,
                     bool(listener),
                     returns_all,
+                    partitions is not None,
+                    restarts,
                 )
                 try:
                     outcomes = self._attempt(plan, shared, groups, listener)
@@ -100,8 +105,8 @@ class Job:
         if partitions is None:
             workers = workers[: self._backend.n_workers]
             return workers, [None] * len(workers)
-        homes = self._homes(partitions)
-        workers.sort(key=lambda worker: -homes.count(worker))
+        homes = find_homes([pieces[0] for pieces in partitions], self.client)
+        workers.sort(key=Counter(homes).__getitem__, reverse=True)
         workers = workers[: min(self._backend.n_workers or len(workers), len(partitions))]
         if not keeps_order and set(homes) <= set(workers):
             workers = list(dict.fromkeys(homes))
@@ -115,16 +120,6 @@ class Job:
             chosen.append(max((w for w in workers if w not in chosen), key=held.__getitem__))
         return chosen, [[partitions[index] for index in run] for run in runs]
 
-    def _homes(self, partitions: Partitions) -> list[Any]:
-        """Return the worker that holds each partition, or None where it is still to be computed."""
-        firsts = [pieces[0] for pieces in partitions]
-        persisted = futures_of(firsts, self.client)
-        if not persisted:
-            return [None] * len(firsts)
-        wait(persisted)
-        holders = self.client.who_has(persisted)
-        return [next(iter(holders.get(first.key, ())), None) for first in firsts]
-
     def _replace_lost(self, workers: list[str]) -> list[str]:
         """Give a lost worker's rank to the one that has the fewest."""
         alive = self._workers()
@@ -137,39 +132,65 @@ class Job:
         return placed
 
     def _attempt(self, plan: Plan, shared: Any, groups: list[Any], listener: Any) -> list[Outcome]:
-        client, workers, tasks = self.client, sorted(set(plan.addresses)), []
+        workers, parcel = sorted(set(plan.addresses)), None
+        tasks: list[Future] = []  # The ranks, and then the deliveries of their partitions.
         try:
-            client.run(_rank.open_job, plan.job, workers=workers)
-            parcel = client.scatter(_Parcel(shared), workers, broadcast=True, hash=False)
-            for number, (worker, group) in enumerate(zip(plan.addresses, groups, strict=True)):
-                tasks.append(self._submit(plan, number, parcel, self._compute(group, worker)))
-            return self._watch(plan, tasks, listener)
+            self._tell(workers, _rank.open_job, plan.job)
+            parcel = self.client.scatter(_Parcel(shared), workers, broadcast=True, hash=False)
+            for number in range(len(groups)):
+                tasks.append(self._submit(plan, number, _rank.run_rank, plan, number, parcel))
+            for number, group in enumerate(groups if plan.has_partitions else []):
+                tasks.append(self._deliver(plan, number, group))
+            return self._watch(plan, tasks, listener)[: len(groups)]
         except Exception as error:
             if not isinstance(error, WorkerLostError) and _may_follow_a_loss(error):
-                self._call_the_roll(plan, _WAIT_FOR_CAUSE)
+                self._call_the_roll(plan, min(_WAIT_FOR_CAUSE, plan.timeout))
             raise
         finally:  # On Ctrl-C too. The ranks end at their next step or message.
             with suppress(Exception):
-                if alive := sorted(set(workers) & set(client.nthreads())):
-                    client.run(_rank.close_job, plan.job, workers=alive, on_error="ignore")
-                client.cancel([task for task in tasks if not task.done()])
+                self._close(plan, tasks)
+            for future in filter(None, [parcel, *tasks]):  # A traceback would keep their data.
+                future.release()
 
-    def _compute(self, group: Partitions | None, worker: str) -> Any:
-        if group is None:
-            return None
-        flat = [piece for pieces in group for piece in pieces]
+    def _close(self, plan: Plan, tasks: list[Future]) -> None:
+        if alive := set(plan.addresses) & set(self.client.nthreads()):
+            self._tell(sorted(alive), _rank.close_job, plan.job, within=_WAIT_TO_CLOSE)
+        if plan.restarts and alive != set(plan.addresses) and plan.addresses[0] in alive:
+            wait(tasks[:1], plan.timeout)  # Rank 0 holds the checkpoint that the next try needs.
+
+    def _tell(
+        self,
+        workers: list[str],
+        function: Callable[..., Any],
+        *arguments: Any,
+        within: float = math.inf,
+    ) -> dict[str, Any]:
+        """Run a function on workers' event loops. A frozen worker would never answer."""
+        timeout = min(within, self._backend.timeout)
+        try:
+            return self.client.run(function, *arguments, workers=workers, callback_timeout=timeout)
+        except TimeoutError:
+            raise BackendTimeoutError(
+                f"Timed out: no answer from the Dask workers within timeout={timeout:g} s. One of "
+                f"{workers} is stuck; if it is only busy, raise the timeout."
+            ) from None
+
+    def _deliver(self, plan: Plan, number: int, group: Partitions) -> Future:
+        """No future of a partition is kept, so Dask lets go of it once the rank has it."""
+        flat, worker = [piece for pieces in group for piece in pieces], plan.addresses[number]
         futures = iter(
             self.client.compute(
                 flat, workers=[worker], allow_other_workers=True, optimize_graph=False
             )
         )
-        return [[next(futures) for _ in pieces] for pieces in group]
+        parts = [[next(futures) for _ in pieces] for pieces in group]
+        return self._submit(plan, number, _rank.deliver, plan.job, number, parts)
 
-    def _submit(self, plan: Plan, number: int, parcel: Future, parts: Any) -> Future:
-        key, worker = f"sklearn-decentral-rank-{number}-{plan.job}", plan.addresses[number]
-        return self.client.submit(
-            _rank.run_rank, plan, number, parcel, parts, key=key, workers=[worker]
-        )
+    def _submit(
+        self, plan: Plan, number: int, function: Callable[..., Outcome], *arguments: Any
+    ) -> Future:
+        key = f"sklearn-decentral-{function.__name__}-{number}-{plan.job}"
+        return self.client.submit(function, *arguments, key=key, workers=[plan.addresses[number]])
 
     def _watch(self, plan: Plan, tasks: list[Future], listener: Any) -> list[Outcome]:
         outcomes: dict[Future, Outcome] = {}
@@ -191,9 +212,9 @@ class Job:
 
     def _listen(self, plan: Plan, listener: Callable[[Any], Any]) -> None:
         first = plan.addresses[:1]
-        for question in self.client.run(_rank.next_question, plan.job, workers=first).values():
+        for question in self._tell(first, _rank.next_question, plan.job).values():
             if question is not None:
-                self.client.run(_rank.answer, plan.job, listener(question), workers=first)
+                self._tell(first, _rank.answer, plan.job, listener(question))
 
     def _call_the_roll(self, plan: Plan, patience: float = 0) -> None:
         """Raise if a worker has gone. The scheduler may learn of it a moment after its peers."""

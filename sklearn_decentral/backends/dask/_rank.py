@@ -2,7 +2,7 @@
 
 import asyncio
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -21,6 +21,7 @@ from ._backend import this_rank
 
 _HANDLER = "sklearn_decentral_post"
 _SMALL_SUM = 1 << 16  # Bytes. Up to here one hop is quicker than less traffic.
+_CALLER, _PARTITIONS = -1, -2  # Sources of messages, beside the ranks.
 _GLANCE = 0.1  # Seconds between looks at whether the job has been closed.
 
 
@@ -33,22 +34,28 @@ class Mailboxes:
 
     def __init__(self) -> None:
         self.is_open = True
+        self.tasks: list[Any] = []  # The worker's records of the ranks' tasks.
         self.to_caller: asyncio.Queue[Any] = asyncio.Queue()
         self._queues: dict[Any, SimpleQueue[Any]] = {}
 
-    def queue(self, source: int | None, target: int) -> SimpleQueue[Any]:
+    def queue(self, source: int, target: int) -> SimpleQueue[Any]:
         return self._queues.setdefault((source, target), SimpleQueue())
 
-    def take(self, source: int | None, target: int) -> Any:
-        """Wait for the next message from a rank, or for None from the caller."""
+    def take(self, source: int, target: int) -> Any:
+        """Wait for the next message."""
         while True:
             self.check()
             with suppress(Empty):
                 return self.queue(source, target).get(timeout=_GLANCE)
 
     def check(self) -> None:
-        if not self.is_open:
+        if not self.is_open or self.is_orphaned:
             raise PeerLostError("The job was closed.")
+
+    @property
+    def is_orphaned(self) -> bool:
+        """A caller that dies closes nothing, but the scheduler cancels its tasks."""
+        return any(task.state == "cancelled" for task in self.tasks)
 
 
 # The caller runs the next four on the workers' event loops.
@@ -77,7 +84,7 @@ async def next_question(job: str, dask_worker: Any) -> Any:
 
 
 def answer(job: str, reply: Any, dask_worker: Any) -> None:
-    _find(job, dask_worker).queue(None, 0).put(reply)
+    _find(job, dask_worker).queue(_CALLER, 0).put(reply)
 
 
 def _find(job: str, worker: Any) -> Mailboxes:
@@ -94,6 +101,7 @@ class _DaskTransport(Transport):
         self._job, self._addresses, self.worker = job, addresses, get_worker()
         self._loop = self.worker.loop.asyncio_loop  # type: ignore[attr-defined]
         self.rank, self.size, self.mailboxes = rank, len(addresses), _find(job, self.worker)
+        self.mailboxes.tasks.append(self.worker.state.tasks[self.worker.get_current_task()])
 
     def join(self) -> None:
         pass
@@ -159,7 +167,7 @@ class Rank:
         """Only rank 0 may."""
         mailboxes, loop = self.transport.mailboxes, self.transport.worker.loop
         loop.add_callback(mailboxes.to_caller.put_nowait, question)
-        return self.connection.submit(partial(mailboxes.take, None, 0), self.timeout).result()
+        return self.connection.submit(partial(mailboxes.take, _CALLER, 0), self.timeout).result()
 
 
 @dataclass
@@ -179,9 +187,20 @@ class Plan:
     timeout: float
     is_watched: bool
     returns_all: bool
+    has_partitions: bool
+    restarts: bool
 
 
-def run_rank(plan: Plan, number: int, shared: Any, parts: Any) -> Outcome:
+def deliver(job: str, number: int, parts: list[list[Any]]) -> Outcome:
+    """Hand a rank its partitions. As arguments of its own task, Dask would keep them alive."""
+    # A bag's partition may be an iterator.
+    parts = [[list(own) if isinstance(own, Iterator) else own for own in part] for part in parts]
+    with suppress(PeerLostError):  # The rank reports that.
+        _find(job, get_worker()).queue(_PARTITIONS, number).put(parts)
+    return Outcome()
+
+
+def run_rank(plan: Plan, number: int, shared: Any) -> Outcome:
     """An error is returned, so that Dask neither logs it nor tries again."""
     try:
         transport = _DaskTransport(plan.job, number, plan.addresses)
@@ -196,6 +215,7 @@ def run_rank(plan: Plan, number: int, shared: Any, parts: Any) -> Outcome:
             rank := Rank(transport, connection, n_threads, plan.timeout, plan.is_watched)
         )
         try:
+            parts = transport.mailboxes.take(_PARTITIONS, number) if plan.has_partitions else None
             result = plan.function(shared.value, parts)
             return Outcome(result if plan.returns_all or not number else None, None, rank.warnings)
         except Exception as error:
@@ -205,3 +225,5 @@ def run_rank(plan: Plan, number: int, shared: Any, parts: Any) -> Outcome:
             return Outcome(error=error.with_traceback(None))
         finally:
             this_rank.reset(token)
+            if transport.mailboxes.is_orphaned:
+                close_job(plan.job, transport.worker)

@@ -1,91 +1,31 @@
-"""The Dask backend, on real worker processes."""
+"""What only workers with processes of their own can show: how jobs begin and end."""
 
 import os
 import pickle
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.metrics import f1_score
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import sklearn_decentral as sd
-from sklearn_decentral.backends import BackendError, DaskBackend, get_backend
+from sklearn_decentral.backends import BackendError, DaskBackend
 from sklearn_decentral.backends.testing import check_backend
-from sklearn_decentral.metrics import pooled
-from sklearn_decentral.model_selection import ShardedSearchCV, select_n_components
-from sklearn_decentral.preprocessing import Pooled
+from sklearn_decentral.model_selection import ShardedSearchCV
 
 from ...callbacks import AtSweep, monitor_scores
-from ...launch import require
-from ...preprocessing import on_every_rank as pooling
-from ...preprocessing.on_every_rank import IRIS, SPECIES, TEXTS
-from ...tensors import assert_same_model, planted, to_sparse
-
-X = planted((12, 7, 7), 3, noise=0.3)
-SHORT = {"tol": 0, "max_iter": 4, "random_state": 0}
-EVENTS = pd.DataFrame(np.random.default_rng(0).integers(6, size=(400, 3)), columns=list("abc"))
-EVENTS["a"] = "user " + EVENTS["a"].astype(str)
-
-
-def start_cluster(n_workers, **settings):
-    require("distributed")
-    from distributed import Client
-
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    return Client(n_workers=n_workers, threads_per_worker=1, **local, **settings)
+from ...preprocessing.on_every_rank import IRIS, SPECIES
+from ...tensors import assert_same_model, to_sparse
+from .clusters import SHORT, X, array, assert_idle, on_dask, start_cluster, wait_until
 
 
 @pytest.fixture(scope="module")
 def client():
-    with start_cluster(3) as client:
+    with start_cluster() as client:
         yield client
-
-
-def array(cells, *lengths):
-    import dask.array
-
-    return dask.array.from_array(cells, (lengths, *cells.shape[1:]))
-
-
-def frame(table, n_partitions):
-    import dask.dataframe
-
-    return dask.dataframe.from_pandas(table, npartitions=n_partitions)
-
-
-def bag(documents, n_partitions):
-    import dask.bag
-
-    return dask.bag.from_sequence(documents, npartitions=n_partitions)
-
-
-def on_dask(model, **settings):
-    return clone(model).set_params(backend=DaskBackend(timeout=60, **settings))
-
-
-def assert_idle(client):
-    """No rank is left running, and none has left a thread or a mailbox behind."""
-
-    def leftovers(dask_worker):
-        threads = [t for t in threading.enumerate() if t.name == "sklearn-decentral-backend"]
-        jobs = dask_worker.extensions.get("sklearn_decentral_post", {})
-        return len(threads) + len(jobs) + len(dask_worker.state.long_running)
-
-    deadline = time.monotonic() + 20
-    while any(client.run(leftovers).values()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 @pytest.mark.parametrize("n_workers", [1, 2, 3])
@@ -95,64 +35,6 @@ def test_conformance(client, n_workers):
         (r, n_workers) for r in range(n_workers)
     ]
     check_backend(backend)
-
-
-@pytest.mark.parametrize(
-    "model",
-    [sd.CPDecomposition(3), sd.TuckerDecomposition(3), sd.PARAFAC2(), sd.DEDICOM(), sd.PARATUCK2()],
-    ids=lambda model: type(model).__name__,
-)
-def test_decompositions_give_the_serial_model(client, model):
-    expected = model.set_params(**SHORT).fit(X)
-    for n_workers in (1, 2):
-        assert_same_model(on_dask(model, n_workers=n_workers).fit(X), expected)
-    found = on_dask(model).fit(cut := array(X, 5, 0, 7))
-    assert_same_model(found, expected)
-    assert_allclose(found.transform(cut).compute(), expected.transform(X), atol=1e-6)
-    assert found.score(cut) == pytest.approx(expected.score(X))
-
-
-def test_rows_keep_their_order_wherever_they_lie(client):
-    import scipy.sparse
-
-    model = sd.CPDecomposition(**SHORT)
-    scattered = array(X, *[2] * 6).persist()
-    assert_same_model(on_dask(model).fit(scattered), clone(model).fit(X))
-    rows = array(X[:, 0], 4, 8).map_blocks(scipy.sparse.csr_array)
-    assert_same_model(on_dask(model).fit(rows), clone(model).fit(X[:, 0]))
-
-
-@pytest.mark.parametrize("aggregate", ["sum", "mean"])
-def test_a_frame_of_events(client, aggregate):
-    def tensor(table):
-        return sd.SparseTensor.from_dataframe(table, list("abc"), "value", aggregate=aggregate)
-
-    table, model = EVENTS.assign(value=np.arange(400.0) % 7), sd.CPDecomposition(**SHORT)
-    expected = clone(model).set_output(transform="pandas").fit_transform(tensor(table))
-    found = on_dask(model)
-    loadings = found.fit_transform(lazy := tensor(frame(table, 5))).compute()
-    assert_allclose(loadings.loc[expected.index], expected, atol=1e-8)
-    assert found.score(lazy) == pytest.approx(found.score(tensor(table)))
-    with pytest.raises(TypeError, match="backend='dask'"):
-        model.fit(lazy)
-
-
-def test_linear_models_and_word_vectors_are_the_serial_ones(client):
-    model = sd.DPSGDClassifier(random_state=0).fit(IRIS, SPECIES)
-    words = sd.WordRankEmbedding(8, min_count=1, max_iter=2, random_state=0).fit(TEXTS)
-    for n_workers in (1, 3):
-        assert_array_equal(
-            on_dask(model, n_workers=n_workers).fit(IRIS, SPECIES).coef_, model.coef_
-        )
-    assert_array_equal(on_dask(words).fit(iter(TEXTS)).embeddings_, words.embeddings_)
-    vectors = on_dask(words).fit_transform(bag(TEXTS, 4))
-    assert_array_equal(vectors.compute(), words.transform(TEXTS))
-    sharded = on_dask(model).fit(rows := array(IRIS, 70, 0, 80), SPECIES)
-    assert sharded.history_["loss"][-1] == pytest.approx(model.history_["loss"][-1], rel=0.01)
-    assert sharded.score(rows, array(SPECIES, 100, 50)) == sharded.score(IRIS, SPECIES)
-    assert_allclose(sharded.predict_proba(rows).compute(), sharded.predict_proba(IRIS))
-    f1 = pooled(f1_score, backend="dask")(SPECIES, sharded.predict(rows), average="macro")
-    assert f1 == f1_score(SPECIES, sharded.predict(IRIS), average="macro")
 
 
 def test_the_caller_never_computes_the_data_and_predicting_is_lazy(client):
@@ -173,36 +55,6 @@ def test_the_caller_never_computes_the_data_and_predicting_is_lazy(client):
     assert_idle(client)
 
 
-@pytest.mark.parametrize("check", pooling.CHECKS[:2])
-def test_pooling_on_the_ranks(client, check):
-    DaskBackend(timeout=60).run(check, get_backend("dask"))
-
-
-def test_pipelines_and_searches_on_collections(client):
-    table = frame(pd.DataFrame(IRIS, columns=list("wxyz")).assign(species=SPECIES), 4)
-    rows, y = table[list("wxyz")], table["species"]
-    pipeline = make_pipeline(
-        Pooled(StandardScaler(), backend="dask"), on_dask(sd.DPSGDClassifier())
-    )
-    assert pipeline.fit(rows, y).score(rows, y) > 0.95
-    assert_allclose(pipeline[0].transformer_.mean_, IRIS.mean(axis=0))
-    search = ShardedSearchCV(
-        pipeline, {"dpsgdclassifier__alpha": [30, 1e-3]}, cv=2, scoring="f1_macro"
-    )
-    assert search.fit(rows, y).best_index_ == 1
-    assert search.score(rows, y) > 0.95
-    assert np.mean(search.predict(rows).compute() == SPECIES) > 0.95
-    topics = make_pipeline(
-        Pooled(TfidfVectorizer(), backend="dask"), on_dask(sd.CPDecomposition(**SHORT))
-    )
-    serial = make_pipeline(TfidfVectorizer(), sd.CPDecomposition(**SHORT))
-    assert_allclose(
-        topics.fit_transform(bag(TEXTS, 3)).compute(), serial.fit_transform(TEXTS), atol=1e-8
-    )
-    selection = select_n_components(on_dask(sd.CPDecomposition(random_state=0)), X, [2, 3, 4])
-    assert selection.best_n_components == 3
-
-
 def test_progress_callbacks_warnings_and_errors_reach_the_caller(client, capsys):
     monitor, read_scores = monitor_scores(lambda model, X, y: model.relative_error_)
     model = on_dask(sd.CPDecomposition(verbose=1, **SHORT))
@@ -217,13 +69,42 @@ def test_progress_callbacks_warnings_and_errors_reach_the_caller(client, capsys)
     assert_idle(client)
 
 
+def test_a_search_warns_the_caller_of_failed_candidates(client):
+    search = ShardedSearchCV(on_dask(sd.CPDecomposition(**SHORT)), {"n_components": [0, 2]}, cv=2)
+    with pytest.warns(FitFailedWarning, match="n_components"):
+        assert search.fit(array(X, 6, 6)).best_index_ == 1
+
+
+def count_ranks(client):
+    return sum(client.run(lambda dask_worker: len(dask_worker.state.long_running)).values())
+
+
 @pytest.mark.parametrize("n_workers", [1, 3])
 def test_ctrl_c_frees_the_workers(client, n_workers):
+    def interrupt():
+        wait_until(lambda: count_ranks(client) == n_workers)
+        os.kill(os.getpid(), signal.SIGINT)
+
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    model = on_dask(sd.CPDecomposition(tol=0, max_iter=10**6), n_workers=n_workers)
-    threading.Timer(1.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+    model = on_dask(sd.CPDecomposition(tol=0, max_iter=10**9), n_workers=n_workers)
+    assert_idle(client)
+    threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         model.fit(X)
+    assert_idle(client)
+
+
+def test_a_caller_that_is_gone_frees_the_workers(client):
+    def fit():
+        with other.as_current():
+            on_dask(sd.CPDecomposition(tol=0, max_iter=10**9)).fit(X)
+
+    other = type(client)(client.scheduler.address, set_as_default=False)
+    with ThreadPoolExecutor(1) as pool:
+        fitting = pool.submit(fit)
+        wait_until(lambda: count_ranks(client) == 3)
+        other.close()
+        assert fitting.exception()
     assert_idle(client)
 
 
@@ -239,36 +120,35 @@ def test_fits_at_once_all_finish(client):
     assert search.fit(X).best_params_ == {"n_components": 2}
 
 
-@pytest.mark.parametrize("data", [to_sparse(X), "partitions"])
-def test_a_lost_worker(client, tmp_path, data):
-    def kill_one_once():
-        if not killed:
-            killed.append(max(client.run(os.getpid).values()))
-            os.kill(killed[0], signal.SIGKILL)
+def test_a_lost_worker(client, tmp_path):
+    """It is killed in the sixth sweep of four fits, of which two have a checkpoint."""
 
-    data = array(X, 4, 4, 4) if isinstance(data, str) else data
-    model, killed = sd.CPDecomposition(3, tol=0, max_iter=12, random_state=0), []
-    client.wait_for_workers(3, 60)
-    found = (
-        on_dask(model)
-        .set_params(checkpoint=tmp_path)
-        .set_callbacks(watcher := AtSweep(6, kill_one_once))
-    )
-    assert_same_model(found.fit(data), clone(model).fit(X))
-    assert killed
-    assert watcher.n_seen < 12 + 6  # It did not start afresh.
-    client.wait_for_workers(3, 60)
-    killed.clear()
-    with pytest.raises(BackendError, match=r"worker .* was lost"):
-        on_dask(model).set_callbacks(AtSweep(6, kill_one_once)).fit(data)
-    client.wait_for_workers(3, 60)
+    def fit(data, checkpoint):
+        watcher = AtSweep(6, lambda: halfway.wait() is None)
+        on_cluster = on_dask(model).set_params(checkpoint=checkpoint).set_callbacks(watcher)
+        return on_cluster.fit(data), watcher
+
+    model = sd.CPDecomposition(3, tol=0, max_iter=12, random_state=0)
+    victim = max(client.run(os.getpid).values())
+    halfway = threading.Barrier(4, lambda: os.kill(victim, signal.SIGKILL), timeout=120)
+    with ThreadPoolExecutor(4) as pool:
+        inputs = to_sparse(X), array(X, 4, 4, 4)
+        saved = [pool.submit(fit, data, tmp_path) for data in inputs]
+        unsaved = [pool.submit(fit, data, None) for data in inputs]
+    for found, watcher in (fitting.result() for fitting in saved):
+        assert_same_model(found, model.fit(X))
+        assert watcher.n_seen < 12 + 6  # It did not start afresh.
+    for fitting in unsaved:
+        with pytest.raises(BackendError, match=r"worker .* was lost"):
+            fitting.result()
+    client.wait_for_workers(3, 120)
     assert_idle(client)
 
 
-def test_a_network_is_the_serial_one(client):
-    require("torch")
-    model = sd.DPSGDTorchClassifier(max_iter=2, n_threads=1, random_state=0).fit(IRIS, SPECIES)
-    found = on_dask(model, n_workers=2).fit(IRIS, SPECIES)
-    assert_allclose(
-        found.predict_proba(array(IRIS, 75, 75)).compute(), model.predict_proba(IRIS), atol=1e-4
-    )
+def test_a_frozen_worker(client):
+    os.kill(pid := max(client.run(os.getpid).values()), signal.SIGSTOP)
+    try:
+        with pytest.raises(BackendError, match=r"timeout=0\.1 s"):
+            sd.CPDecomposition(backend=DaskBackend(timeout=0.1)).fit(X)
+    finally:
+        os.kill(pid, signal.SIGCONT)
