@@ -10,12 +10,12 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import resource
 import sys
-import time
 from functools import partial
 
 import dask.array
 import numpy as np
 from benchmarks.problems import sparse_problem
+from compare_cp import median_seconds
 from distributed import Client, wait
 
 from sklearn_decentral import CPDecomposition, DPSGDClassifier, SparseTensor
@@ -25,16 +25,6 @@ from sklearn_decentral.backends import DaskBackend
 def cluster(n_workers=2):
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 40}
     return Client(n_workers=n_workers, threads_per_worker=1, **local)
-
-
-def median_seconds(*calls, repeats=3):
-    times = np.empty((repeats + 1, len(calls)))
-    for row in times:
-        for column, call in enumerate(calls):
-            start = time.perf_counter()
-            call()
-            row[column] = time.perf_counter() - start
-    return np.median(times[1:], axis=0)
 
 
 def sweeps():
@@ -97,7 +87,7 @@ def linear(n_rows=500_000):
         models = {"ours": DPSGDClassifier(alpha=1 / n_rows, backend="dask", random_state=0)}
         models |= {solver: LogisticRegression(solver=solver) for solver in ("lbfgs", "newton")}
         for name, model in models.items():
-            (seconds,) = median_seconds(partial(model.fit, X, y))
+            (seconds,) = median_seconds(partial(model.fit, X, y), repeats=3)
             margins = signs * (cells @ np.ravel(model.coef_) + model.intercept_)
             objective = np.logaddexp(0, -margins).mean() + np.sum(model.coef_**2) / (2 * n_rows)
             print(f"{name:8}{seconds:7.2f} s, objective {objective:.5f}")
