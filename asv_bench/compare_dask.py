@@ -15,7 +15,6 @@ from functools import partial
 import dask.array
 import numpy as np
 from benchmarks.problems import sparse_problem
-from compare_cp import median_seconds
 from distributed import Client, wait
 
 from sklearn_decentral import CPDecomposition, DPSGDClassifier, SparseTensor
@@ -94,5 +93,7 @@ def linear(n_rows=500_000):
 
 
 if __name__ == "__main__":
+    from compare_cp import median_seconds  # Not in the workers, which need none of its peers.
+
     for section in sys.argv[1:] or ["sweeps", "overhead", "memory", "linear"]:
         globals()[section]()

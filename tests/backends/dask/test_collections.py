@@ -146,7 +146,8 @@ def test_pipelines_and_searches_on_collections(client):
     assert_allclose(
         topics.fit_transform(bag(TEXTS, 3)).compute(), serial.fit_transform(TEXTS), atol=1e-8
     )
-    selection = select_n_components(on_dask(sd.CPDecomposition(random_state=0)), X, [2, 3, 4])
+    model = on_dask(sd.CPDecomposition(tol=1e-3, random_state=0))
+    selection = select_n_components(model, X, [2, 3, 4])
     assert selection.best_n_components == 3
 
 
