@@ -15,6 +15,7 @@ from ..backends import Backend, DaskBackend, detect_launch
 from ..backends.dask._backend import this_rank
 from ..backends.dask._inheritance import bequest
 from ..compute._threads import count_threads
+from ..distributed import Communicator, OwnSamples, Shard
 from ..utils._checks import check_flag, check_integer
 from ._context import FitContext
 from ._contracts import Solver, TrainingData
@@ -89,8 +90,8 @@ class DistributedEstimator(CallbackSupportMixin, BaseEstimator):
         """Return those of ``_fit`` with which a rank elsewhere calls the public method."""
         return {name: value for name, value in arguments.items() if value is not None}
 
-    def _as_own_part(self, X: Any) -> Any:
-        """On such a rank, restate a ``Shard`` of consecutive samples as ``fit`` takes them."""
+    def _as_own_part(self, X: OwnSamples, comm: Communicator) -> Shard:
+        """Restate a rank's samples as ``fit`` takes a ``Shard``. All ranks call it together."""
         return X
 
     def _is_warm(self) -> bool:

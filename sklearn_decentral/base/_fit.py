@@ -1,6 +1,5 @@
 """The course of every fit."""
 
-import warnings
 from contextlib import closing
 from copy import copy
 from functools import cache, partial
@@ -12,7 +11,15 @@ from sklearn.exceptions import ConvergenceWarning
 from ..backends import get_backend
 from ..backends.dask._backend import this_rank
 from ..compute._threads import single_threaded_blas
-from ..distributed import Checkpoint, Communicator, compare_data, fingerprint, model_parameters
+from ..distributed import (
+    Checkpoint,
+    Communicator,
+    OwnSamples,
+    compare_data,
+    fingerprint,
+    model_parameters,
+    warn_caller,
+)
 from ..distributed._communicator import Messages
 from ._context import FitContext, agreeing
 from ._contracts import Solver, TrainingData
@@ -21,17 +28,16 @@ from ._parameters import is_default
 from ._progress import FitCall, Progress, route_metadata
 from ._remote import RelayedProgress, fit_on_cluster
 
-_PACKAGE = Path(__file__).parents[1]
-
 
 def run_fit(estimator: Any, call: FitCall) -> None:
     """Check, agree, resume, iterate and publish."""
     if (backend := get_backend(estimator.backend)).starts_ranks:
         return fit_on_cluster(estimator, backend, call)
     with Communicator.assemble(backend) as comm, single_threaded_blas():
-        with agreeing(estimator, comm, call.X) as context:
+        X = estimator._as_own_part(call.X, comm) if isinstance(call.X, OwnSamples) else call.X
+        with agreeing(estimator, comm, X) as context:
             metadata = route_metadata(estimator, call)
-            data = estimator._read_training_data(call.X, call.y, context, **call.arguments)
+            data = estimator._read_training_data(X, call.y, context, **call.arguments)
             context.contents, context.settings = data.contents, data.settings
             if not context.sharded:
                 estimator._prepare(data, context)
@@ -67,10 +73,7 @@ def run_fit(estimator: Any, call: FitCall) -> None:
         vars(estimator).update(attributes)
         progress.finish()
     for message in estimator._list_shortfalls(solver.converged or stopped):
-        if rank:
-            rank.warnings.append(ConvergenceWarning(message))
-        else:
-            warnings.warn(message, ConvergenceWarning, skip_file_prefixes=(str(_PACKAGE),))
+        warn_caller(ConvergenceWarning(message))
 
 
 def _resume(

@@ -57,7 +57,7 @@ def _for_the_workers(estimator: Any) -> Any:
 
 def _fit_as_rank(estimator: Any, method: str, X: Any, y: Any, **arguments: Any) -> Attributes:
     estimator = deepcopy(estimator)  # Ranks that share a worker share what was sent to it.
-    getattr(estimator, method)(estimator._as_own_part(X), y, **arguments)
+    getattr(estimator, method)(X, y, **arguments)
     return fitted_state(estimator)
 
 

@@ -1,6 +1,5 @@
 """What all decompositions share: labels, warm starts, and the loop of sweeps."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -21,6 +20,7 @@ from ..constraints import Constraint, Nonnegative
 from ..distributed import (
     Communicator,
     Events,
+    OwnSamples,
     Shard,
     is_collection,
     is_empty_shard,
@@ -28,6 +28,7 @@ from ..distributed import (
     on_dask,
     pooling,
     unwrap,
+    warn_caller,
 )
 from ..tensor import SparseTensor
 from ..tensor._convert import as_sparse_tensor
@@ -109,6 +110,7 @@ class Decomposition(
             pooling(self.backend) if isinstance(X, Shard) else nullcontext(Communicator()) as comm,
             single_threaded_blas(),
         ):
+            X = self._as_own_part(X, comm) if isinstance(X, OwnSamples) else X
             with comm.together():
                 own = None if is_empty_shard(X) else self._read_to_score(X)
             if comm.size > 1:
@@ -118,19 +120,14 @@ class Decomposition(
     @abstractmethod
     def _read_to_score(self, X: Any) -> Scored: ...
 
-    def _as_own_part(self, X: Any) -> Any:
+    def _as_own_part(self, X: OwnSamples, comm: Communicator) -> Shard:
         """Shards of a sparse tensor add up, so rows cut from one get their positions as labels."""
-        if (
-            not isinstance(X, Shard)
-            or isinstance(X.data, SparseTensor)
-            or (rows := as_sparse_tensor(X.data)) is None
-        ):
+        with comm.together() as n_rows:
+            rows = None if isinstance(X.data, SparseTensor) else as_sparse_tensor(X.data)
+            n_rows.own = 0 if rows is None else len(rows)
+        if rows is None:
             return X
-        comm = Communicator(get_backend(self.backend))
-        rows.labels = [
-            sum(comm.share(len(rows))[: comm.rank]) + np.arange(len(rows)),
-            *rows.labels[1:],
-        ]
+        rows.labels = [sum(n_rows.all[: comm.rank]) + np.arange(len(rows)), *rows.labels[1:]]
         return Shard(rows)
 
     def _arguments_to_send(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -324,7 +321,7 @@ def check_targets(y: Any, labels: Labels) -> None:
 def warn_of_unseen(n_labels: int) -> None:
     if n_labels:
         message = f"{n_labels} labels were not seen in fit; their entries are left out."
-        warnings.warn(message, stacklevel=3)
+        warn_caller(UserWarning(message))
 
 
 def check_not_empty(shape: tuple[int, ...]) -> None:

@@ -8,7 +8,7 @@ from ._communicator import Communicator
 from ._nodes import Nodes, mean_in_order
 from ._partition import Partition
 from ._pooling import gather, pooled_score, pooling
-from ._shard import Shard, is_empty_shard, keeps_shards, unwrap
+from ._shard import OwnSamples, Shard, is_empty_shard, keeps_shards, unwrap
 from ._unite import decode_labels, encode_labels, unite_labels
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Communicator",
     "Events",
     "Nodes",
+    "OwnSamples",
     "Partition",
     "Rows",
     "Saved",

@@ -14,7 +14,7 @@ from sklearn import config_context, get_config
 from ..backends import Backend, DaskBackend
 from ..backends.dask._backend import this_rank
 from ._collections import Events, is_collection, join, length, partition_alike
-from ._shard import Shard
+from ._shard import OwnSamples, Shard
 
 _BY_SAMPLE = "X", "y", "sample_weight"
 
@@ -72,7 +72,7 @@ class _Call:
             raise _CutDifferentlyError("X's partitions change their lengths between computations.")
         # Each piece is taken out of its list, which would keep it alive beside the joined copy.
         own = {name: join([pieces.pop(0) for pieces in parts]) for name in self.names}
-        return own | {"X": Shard(self.build(own["X"]) if self.build else own["X"])}
+        return own | {"X": OwnSamples(self.build(own["X"]) if self.build else own["X"])}
 
 
 def warn_caller(warning: Warning) -> None:

@@ -39,6 +39,10 @@ class Shard:
         return f"Shard({self.data!r})"
 
 
+class OwnSamples(Shard):
+    """A shard whose rows are known to be this rank's samples, even if it is sparse."""
+
+
 def unwrap(X: Any) -> Any:
     """Return the data, whether or not it is a Shard's."""
     return X.data if isinstance(X, Shard) else X

@@ -19,6 +19,7 @@ from ..base import fitted_state
 from ..distributed import (
     Communicator,
     Events,
+    OwnSamples,
     Shard,
     describe_settings,
     is_collection,
@@ -184,8 +185,8 @@ class ShardedSearchCV(MetaEstimatorMixin, BaseEstimator):
         """A candidate that fails, as with a step size that diverges, does so on all ranks."""
         train, test = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
         try:
-            fitted = self._configured(candidate).fit(Shard(_take(X, train)), _take(y, train))
-            return self._score(fitted, Shard(_take(X, test)), _take(y, test))
+            fitted = self._configured(candidate).fit(OwnSamples(_take(X, train)), _take(y, train))
+            return self._score(fitted, OwnSamples(_take(X, test)), _take(y, test))
         except (ValueError, ArithmeticError) as error:
             get_backend(self._backend()).barrier()  # It raises if the ranks are out of step.
             self._last_failure = f"{candidate} failed, and scores NaN: {error}"

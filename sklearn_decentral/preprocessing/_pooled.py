@@ -21,6 +21,7 @@ from ..backends import Backend, get_backend
 from ..base import fitted_state
 from ..distributed import (
     Communicator,
+    OwnSamples,
     Shard,
     describe_settings,
     is_collection,
@@ -103,7 +104,7 @@ class Pooled(BaseEstimator):
         if is_collection(X):
             return map_partitions(function, X, self._nothing)
         if isinstance(X, Shard):
-            return Shard(self._nothing if is_empty_shard(X) else function(X.data))
+            return OwnSamples(self._nothing if is_empty_shard(X) else function(X.data))
         return function(X)
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:

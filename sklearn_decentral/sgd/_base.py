@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy import ndarray
 from sklearn.base import is_classifier
-from sklearn.metrics import get_scorer
 
 from ..backends import get_backend
 from ..base import FitContext, TrainingData, with_parameters
@@ -72,8 +71,8 @@ class PooledScore:
             )
         refuse_masked(y=y, sample_weight=sample_weight)
         if isinstance(X, Shard):
-            scorer = get_scorer("accuracy" if is_classifier(self) else "r2")
-            return pooled_score(scorer, self, self.backend, X, unwrap(y), unwrap(sample_weight))
+            name = "accuracy" if is_classifier(self) else "r2"
+            return pooled_score(name, self, self.backend, X, unwrap(y), unwrap(sample_weight))
         return super().score(X, y, sample_weight)  # type: ignore[misc]
 
 

@@ -145,6 +145,17 @@ def scores_are_pooled(backend):
             model.score(Shard(to_sparse(X * (1 + backend.rank))))
 
 
+def sparse_rows_reach_a_decomposition(backend):
+    own, model = uneven_part(len(TEXTS), backend), CPDecomposition(2, random_state=0, tol=0)
+    model.set_params(max_iter=5)
+    expected = make_pipeline(TfidfVectorizer(), clone(model)).fit(TEXTS)
+    steps = Pooled(TfidfVectorizer(), backend=backend), model.set_params(backend=backend)
+    pipeline = make_pipeline(*steps)
+    loadings = pipeline.fit_transform(Shard(TEXTS[own])).data
+    assert_allclose(loadings, expected.transform(TEXTS)[own], atol=1e-8)
+    assert pipeline.score(Shard(TEXTS[own])) == pytest.approx(expected.score(TEXTS))
+
+
 def all_ranks_choose_the_same_winner(backend):
     own, model = uneven_part(150, backend), DPSGDClassifier(backend=backend, random_state=0)
     pipeline = make_pipeline(Pooled(pre.StandardScaler(), backend=backend), model)
@@ -162,4 +173,9 @@ def all_ranks_choose_the_same_winner(backend):
         assert np.mean(search.predict(IRIS) == SPECIES) > 0.95
 
 
-CHECKS = [transformers_give_the_pooled_result, scores_are_pooled, all_ranks_choose_the_same_winner]
+CHECKS = [
+    transformers_give_the_pooled_result,
+    scores_are_pooled,
+    sparse_rows_reach_a_decomposition,
+    all_ranks_choose_the_same_winner,
+]

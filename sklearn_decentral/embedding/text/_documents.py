@@ -1,7 +1,6 @@
 """From whatever holds a user's documents to a stream of tokens, a bounded stretch at a time."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from itertools import count, groupby, islice
@@ -13,6 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from ...compute._threads import run_each
+from ...distributed import warn_caller
 from ...utils._checks import check_unmasked
 from ...utils._files import reading
 from ._tokenize import END, Tokens, is_in_word, tokenize
@@ -178,9 +178,6 @@ def _number_stretch(tokens: list[Any]) -> Tokens:
                 "counts as a SciPy sparse array."
             )
     if _look_like_texts(words[:100]):
-        warnings.warn(
-            f"Documents that are lists are taken as tokens, but these look like texts: "
-            f"{words[0]!r:.80}. Pass one string a document.",
-            stacklevel=2,
-        )
+        message = "Documents that are lists are taken as tokens, but these look like texts"
+        warn_caller(UserWarning(f"{message}: {words[0]!r:.80}. Pass one string a document."))
     return Tokens(list(map(str, words)), ids)
