@@ -18,8 +18,9 @@ from ...distributed import Communicator, unwrap
 from ...utils._checks import check_flag, check_option, check_real, is_auto
 from .._base import BaseDPSGD, check_early_stopping
 from .._batches import Batches
-from .._features import align_features
+from .._features import describe_features
 from ..algorithms._optimizer import OPTIMIZERS
+from ._inputs import align, describe_inputs
 from ._network import Network, Signature
 from ._problem import Examples
 from ._samples import Samples
@@ -156,20 +157,20 @@ class NetworkDPSGD(BaseDPSGD):
         return data
 
     def _prepare(self, data: NetworkRows, context: FitContext) -> None:
-        samples, holders = data.X, context.holders
-        if (plain := samples.plain) is None:  # Only a single array in memory has labels.
+        samples, holders, given = data.X, context.holders, data.container
+        if (plain := samples.plain) is None:  # Only a single array in memory names the features.
             data.container = plain = np.broadcast_to(np.float32(0), samples.shape)
         data.X = plain
         super()._prepare(data, context)
         data.X = samples if samples.plain is None else Samples({None: data.X})
-        kinds = {name: values.dtype.kind for name, values in data.X.inputs.items()}
-        floats = holders.share([name for name in kinds if kinds[name] == "f" and len(samples)])
-        integers = tuple(name for name in kinds if not any(name in some for some in floats))
-        data.attributes |= {"_sample_shape": samples.sample_shape, "_integers": integers}
+        data.attributes |= describe_inputs(given, data.X, holders, self if data.continues else None)
+        if not context.sharded:
+            for name, table in data.attributes["_tables"].items():
+                data.settings[f"features in {name!r}"] = describe_features(table)
         with holders.together():
             if data.validation:
                 held, known = data.validation.samples, SimpleNamespace(**data.attributes)
-                held = _align(known, data.validation_container, held, "X_val")
+                held = align(known, data.validation_container, held, "X_val")
                 data.validation = data.validation._replace(samples=held)
         data.contents[0] = data.X.contents()
         self._encode_targets(data, holders)
@@ -179,19 +180,17 @@ class NetworkDPSGD(BaseDPSGD):
         with self._adapter().seeded(0):  # An unseeded fit's seed is in its checkpoint.
             network = self._build_network(data, 0)
             contents = network.contents()
-            if callable(self.loss):  # Its name says too little.
-                outputs = np.sin(np.arange(8.0 * network.signature.n_outputs)).reshape(8, -1)
-                classes = np.arange(8) % outputs.shape[1]
-                targets = classes if network.signature.classifies else 1 + outputs[::-1] ** 2
-                contents.append(network.measure(self.loss, outputs, targets))
-        return data.contents, [contents, data.continues and self._network.get_weights()]
+            losses = network.probe_loss(self.loss, data.targets)  # Its name says too little.
+        rows = [*data.contents, losses] if len(losses) else data.contents
+        return rows, [contents, data.continues and self._network.get_weights()]
 
     def _make_solver(self, data: NetworkRows, context: FitContext) -> Solver:
         return NetworkSetup(self, data, context).solver()
 
     def _signature(self, attributes: Attributes) -> Signature:
         outputs = self._count_outputs(attributes), "classes_" in attributes
-        return Signature(attributes["_sample_shape"], *outputs, attributes.get("_integers", ()))
+        kinds = attributes.get("_integers", ()), attributes.get("_booleans", ())
+        return Signature(attributes["_sample_shape"], *outputs, *kinds)
 
     def _build_network(self, data: NetworkRows, seed: int) -> Network:
         adapter, signature = self._adapter(), self._signature(data.attributes)
@@ -210,19 +209,8 @@ class NetworkDPSGD(BaseDPSGD):
             return samples
         if samples.plain is not None and not isinstance(self._sample_shape, dict):
             validate_data(self, unwrap(X), reset=False, skip_check_array=True)
-        return _align(fitted, X, samples, "X")
+        return align(fitted, X, samples, "X")
 
     def _outputs(self, X: Any) -> ndarray:
         check_is_fitted(self)
         return self._network.predict(self._read_samples(X, self))
-
-
-def _align(fitted: Any, X: Any, samples: Samples, name: str) -> Samples:
-    if samples.sample_shape != fitted._sample_shape:
-        raise ValueError(
-            f"{name} has samples of shape {samples.sample_shape}, but the model was fitted to "
-            f"samples of shape {fitted._sample_shape}."
-        )
-    if samples.plain is None:
-        return samples
-    return Samples({None: align_features(fitted, X, samples.plain)})

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy import ndarray
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 Loss = str | Callable[[Any, Any], Any]
 _ROWS_TO_PREDICT_AT_ONCE = 256
+_ROWS_TO_PROBE = 61
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Signature:
     n_outputs: int
     classifies: bool
     integers: tuple[str | None, ...] = ()  # The inputs that hold whole numbers.
+    booleans: tuple[str | None, ...] = ()  # Those among them that hold truth values.
 
     def check_outputs(self, shape: tuple[int, ...] | str) -> int:
         """Given the shape of two rows' outputs, or else their type, return a row's number."""
@@ -40,15 +43,6 @@ class Signature:
                 "as an argument."
             )
         return n if shape == (2, n) else 1
-
-
-def check_losses(shape: tuple[Any, ...]) -> None:
-    """Refuse a user's loss that has been reduced, which would leave no room for rows' weights."""
-    if not shape:
-        raise ValueError(
-            "loss must return one value for each row, but it returned their mean or sum. Switch "
-            "its reduction off."
-        )
 
 
 class Network(ABC):
@@ -77,6 +71,14 @@ class Network(ABC):
         """Resolve the parameter ``device``."""
 
     @abstractmethod
+    def trainable_weights(self) -> list[ndarray]:
+        """Return them in the order that they have in a node's row."""
+
+    @abstractmethod
+    def exposed(self) -> list[Any]:
+        """List the model's variables that training may change."""
+
+    @abstractmethod
     def get_weights(self) -> list[ndarray]:
         """Return copies of all weights, frozen ones and statistics included."""
 
@@ -97,8 +99,38 @@ class Network(ABC):
         """Return a batch's outputs, in inference mode."""
 
     @abstractmethod
+    def call_loss(self, loss: Loss, outputs: ndarray, targets: ndarray) -> ndarray:
+        """Return what the loss returns."""
+
     def measure(self, loss: Loss, outputs: ndarray, targets: ndarray) -> ndarray:
         """Return each row's loss."""
+        return self.call_loss(loss, outputs, targets).reshape(len(targets), -1).mean(axis=1)
+
+    def probe_loss(self, loss: Loss, targets: ndarray) -> ndarray:
+        """Check a user's loss on some targets. Return its values, which tell it from another."""
+        if not (callable(loss) and len(targets)):
+            return np.zeros(0)
+        width = self.signature.n_outputs
+        n_rows = _ROWS_TO_PROBE + (width == _ROWS_TO_PROBE)  # No other axis may pass for the rows.
+        targets = targets[np.arange(n_rows) * len(targets) // n_rows]
+        if self.signature.classifies:
+            outputs = np.sin(np.arange(n_rows * width)).reshape(n_rows, width)
+        else:
+            outputs = (targets + np.roll(targets, 1, axis=0)) / 2  # Within the loss's domain.
+        losses = self.call_loss(loss, outputs, targets)
+        if losses.shape[:1] != (n_rows,) or n_rows in losses.shape[1:]:
+            raise ValueError(
+                f"loss must return one value for each row, but for outputs of shape "
+                f"{outputs.shape} and targets of shape {targets.shape} it returned the shape "
+                f"{losses.shape}. Switch its reduction off, and check how it broadcasts."
+            )
+        return losses
+
+    def shares_state(self, other: Self) -> bool:
+        return not set(map(id, self.exposed())).isdisjoint(map(id, other.exposed()))
+
+    def copy(self) -> Self:
+        return type(self)(deepcopy(self.model), self.signature)
 
     def predict(self, samples: Samples) -> ndarray:
         outputs = np.empty((len(samples), self.signature.n_outputs), self.dtype)

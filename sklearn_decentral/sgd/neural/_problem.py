@@ -19,6 +19,7 @@ from ._samples import Inputs, Samples, for_each
 # apart. Giving each of the two half its effect is stable for any mixing matrix.
 STABLE_SHARE = 0.5
 _SHARE_FOR_DATA = 0.5  # Of a device's free memory.
+_ROWS_FOR_STATISTICS = 8
 
 
 class Examples(NamedTuple):
@@ -30,9 +31,19 @@ class Examples(NamedTuple):
         weights = self.weights[rows] if len(self.weights) else self.weights
         return Examples(self.samples.select(rows), self.targets[rows], weights)
 
+    def with_stand_ins(self) -> "Examples":
+        """Put other rows in the places of weight 0, which still enter a batch's statistics."""
+        if self.weights.all():
+            return self
+        rows, counted = np.arange(len(self.weights)), np.flatnonzero(self.weights)
+        if not len(counted):
+            return self.select(counted)
+        rows[self.weights == 0] = np.resize(counted, len(rows) - len(counted))
+        return self.select(rows)._replace(weights=self.weights)
+
 
 class Batch(NamedTuple):
-    """A node's rows, on the device."""
+    """A node's rows, on the device. Inputs beyond the last target only fill the batch up."""
 
     inputs: Inputs
     targets: Array
@@ -57,7 +68,6 @@ class NetworkProblem(Problem, ABC):
 
     start: ndarray
     n_trainable: int
-    shapes: list[tuple[int, ...]]  # Of the trainable weights.
 
     def __init__(
         self,
@@ -73,6 +83,8 @@ class NetworkProblem(Problem, ABC):
         # Nodes that ran at once would multiply a GPU's memory use, and gain nothing.
         self.parts = split_evenly(n_own, max(min(n_threads, n_own), 1) if device.is_host else 1)
         self._memory = device.put(self.lay_out())
+        # A small shard's batch may be a single row, which batch normalization cannot take.
+        self._fewest_rows = max(min(batches.size // 2, _ROWS_FOR_STATISTICS), 2)
         self._samples, targets, weights = examples
         weights = (weights if len(weights) else np.ones(len(targets))).astype(network.dtype)
         targets = targets.astype(np.int64 if network.signature.classifies else network.dtype)
@@ -83,7 +95,7 @@ class NetworkProblem(Problem, ABC):
 
     @abstractmethod
     def lay_out(self) -> ndarray:
-        """Set the three attributes above. Return the share of each statistic that a step keeps.
+        """Set the two attributes above. Return the share of each statistic that a step keeps.
 
         A step consumes a batch on every node. Forgetting for only one of them would leave the
         statistics of a short fit near their initial values.
@@ -112,11 +124,12 @@ class NetworkProblem(Problem, ABC):
     ) -> tuple[Array, Array]:
         device, n = self.device, self.n_trainable
         if self._order is None:  # Once an epoch, so that no step waits for a transfer.
-            self._order = device.put(order), device.put(self._samples.locate(order))
+            rows = np.resize(order, len(order) and len(order) + self._fewest_rows)
+            self._order = rows, device.put(rows), device.put(self._samples.locate(rows))
         if not len(x):
             return device.sum(x, 1), out
         # Stored data may not be read from several threads.
-        batches = [self._fetch(order, slice(*pair)) for pair in zip(starts, ends, strict=True)]
+        batches = [self._fetch(*pair) for pair in zip(starts, ends, strict=True)]
 
         def evaluate(part: int, i: int) -> Evaluation:
             if starts[i] == ends[i]:
@@ -154,11 +167,12 @@ class NetworkProblem(Problem, ABC):
             x = device.add_to_columns(x, 0, share * self._rewritten)
         return x
 
-    def _fetch(self, order: ndarray, span: slice) -> Batch:
-        device, (rows, places) = self.device, self._order
+    def _fetch(self, start: int, end: int) -> Batch:
+        device, (order, rows, places) = self.device, self._order
+        filled = slice(start, max(end, start + self._fewest_rows) if end > start else end)
         if self._resident:
-            inputs = for_each(self._resident, lambda values: device.take(values, places[span]))
+            inputs = for_each(self._resident, lambda values: device.take(values, places[filled]))
         else:
-            inputs = for_each(self._samples.take(order[span]), device.put)
-        own = rows[span]
+            inputs = for_each(self._samples.take(order[filled]), device.put)
+        own = rows[start:end]
         return Batch(inputs, device.take(self._targets, own), device.take(self._weights, own))

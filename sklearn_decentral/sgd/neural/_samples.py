@@ -1,6 +1,6 @@
 """A network's inputs: one array or several, in memory or read a batch at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +67,11 @@ def _is_stored(X: Any) -> bool:
     return hasattr(X, "__len__") and not hasattr(X, "__array__")
 
 
+def _is_stream(X: Any) -> bool:
+    """Such as a DataLoader, a ``tf.data.Dataset`` or a generator."""
+    return isinstance(X, Iterable) and not hasattr(X, "__getitem__") and not hasattr(X, "shape")
+
+
 @dataclass(frozen=True)
 class Samples:
     """The inputs of some rows."""
@@ -87,6 +92,11 @@ class Samples:
         def check(values: Any) -> Any:
             if _is_stored(values):
                 return Stored(values)
+            if _is_stream(values):
+                raise TypeError(
+                    f"X is a {type(values).__name__}, which gives its rows only in its own order. "
+                    "Pass an array, or a data set with __len__ and __getitem__."
+                )
             refuse_masked(X=values)
             # The dtype stays, so that images of bytes are widened only a batch at a time.
             return check_array(values, allow_nd=True, input_name="X", **options)

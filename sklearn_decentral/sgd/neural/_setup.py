@@ -38,15 +38,20 @@ class NetworkRows(TrainingRows):
 class NetworkSetup:
     def __init__(self, estimator: Any, data: NetworkRows, context: FitContext) -> None:
         self._estimator, self._data, self._context = estimator, data, context
-        self._build = partial(estimator._build_network, data, context.seed)
         self._optimizer = estimator._choose_optimizer()
+        self._must_copy = False
 
     def solver(self) -> NetworkDescent:
         estimator, data, context = self._estimator, self._data, self._context
         working = self._build_the_same_on_all_ranks()
+        # Trained weights are larger, so their steps would grow with every warm start.
+        self._scales = _measure_layers(working.trainable_weights())
+        if data.continues:
+            self._continue(working)
         examples = self._split()
         with context.comm.together(), working.seeded(context.seed):
             device = working.find_device(estimator.device)
+            working.probe_loss(estimator.loss, examples.targets)
             n_bytes = sum(weights.nbytes for weights in working.get_weights())
             trainer = estimator._build_trainer(data, context, n_bytes, self._batch_size, device)
             self._problem = problem = working.make_problem(
@@ -66,39 +71,50 @@ class NetworkSetup:
             solver.validation = Validation(judge, patience, estimator.tol)
         return solver
 
+    def _build(self) -> Network:
+        network = self._estimator._build_network(self._data, self._context.seed)
+        return network.copy() if self._must_copy else network
+
     def _build_the_same_on_all_ranks(self) -> Network:
-        """Give all ranks the first one's weights, unless they have them."""
-        comm = self._context.comm
-        with comm.together() as networks:
-            network = self._build()
-            if network.model is self._build().model:
+        with self._context.comm.together():
+            network, second = self._build(), self._build()
+            if network.model is second.model:
                 raise ValueError("build_model must return a new model each time it is called.")
-            if self._data.continues:
-                network.set_weights(self._estimator._network.get_weights())
-            weights = network.get_weights()
-            shapes = {
-                "the shape of a sample": network.signature.sample_shape,
-                "the list of the weights' shapes": [array.shape for array in weights],
-            }
-            networks.own = describe_settings(shapes), comm.size > 1 and fingerprint(weights)
-        described, prints = zip(*networks.all, strict=True)
+            # A part made outside build_model, such as a pretrained base, stays the user's.
+            self._must_copy = network.shares_state(second)
+            network = network.copy() if self._must_copy else network
+        self._agree_on_weights(network)
+        return network
+
+    def _continue(self, network: Network) -> None:
+        with self._context.comm.together():
+            network.set_weights(self._estimator._network.get_weights())
+        self._agree_on_weights(network)
+
+    def _agree_on_weights(self, network: Network) -> None:
+        """Give all ranks the first one's, unless they have them."""
+        comm, weights = self._context.comm, network.get_weights()
+        shapes = {"the list of the weights' shapes": [array.shape for array in weights]}
+        own = describe_settings(shapes), comm.size > 1 and fingerprint(weights)
+        described, prints = zip(*comm.share(own), strict=True)
         comm.require_same("models", dict(enumerate(described)))
         if len(set(prints)) > 1:
             network.set_weights(_broadcast(comm, weights))
-        return network
 
     def _split(self) -> Examples:
         """Return the rows to train on, after setting some aside if early stopping needs them."""
         estimator, data, context = self._estimator, self._data, self._context
-        examples = Examples(data.X, data.targets, data.weights)
+        examples = Examples(data.X, data.targets, data.weights).with_stand_ins()
+        if not context.holders.any(len(examples.targets) > 0):
+            context.comm.refuse(ValueError("All sample weights are zero. Raise some of them."))
         if estimator.early_stopping and not data.validation:
-            strata = data.targets if data.targets.ndim == 1 else data.targets[:, 0]
+            strata = examples.targets if data.targets.ndim == 1 else examples.targets[:, 0]
             held = hold_out(strata, estimator.validation_fraction, context.seed)
             data.validation = examples.select(held)
             examples = examples.select(np.setdiff1d(np.arange(len(strata)), held))
-            data.X = examples.samples
-            if data.rows_by_rank:
-                data.rows_by_rank = context.holders.share(len(data.X))
+        data.X = examples.samples
+        if data.rows_by_rank:
+            data.rows_by_rank = context.holders.share(len(data.X))
         return examples
 
     def _batch_size(self, rows_a_node: int) -> int:
@@ -118,7 +134,7 @@ class NetworkSetup:
             return rule, min(_LARGEST_SGD_STEP, usual) / mean_weight
         # Adam moves each weight by about its step. So a random walk over the whole fit, with these
         # steps, takes each layer's weights a few times as far as they are large.
-        scales = _measure_layers(problem.start, problem.shapes)
+        scales = np.pad(self._scales, (0, len(problem.start) - problem.n_trainable), "edge")
         n_steps = estimator.max_iter * problem.batches.n_steps
         # The nodes must also stay close enough to be averaged, over the steps that they take alone.
         n_alone = trainer.local_steps * (2 if trainer.algorithm == "dpsgd-delayed" else 1)
@@ -136,7 +152,7 @@ class NetworkSetup:
         return self._data.attributes | model | {"optimizer_": self._optimizer}
 
     def _validation_loss(self, network: Network, examples: Examples, row: ndarray) -> float:
-        samples, targets, weights = examples
+        samples, targets, weights = examples.with_stand_ins()
         weights, holders = weights if len(weights) else np.ones(len(targets)), self._context.holders
         with holders.together():
             self._problem.export(row, network)
@@ -149,21 +165,19 @@ class NetworkSetup:
         return float(total / weight)
 
 
-def _measure_layers(row: ndarray, shapes: list[tuple[int, ...]]) -> ndarray:
-    """Return the size of its layer's weights for each number of a row.
+def _measure_layers(arrays: list[ndarray]) -> ndarray:
+    """Return the size of its layer's weights for each trainable number.
 
     A bias, or a matrix that starts as a constant, goes with the last random matrix before it.
     """
-    scales, first, scale = np.empty_like(row), 0, 0.0
-    for shape in shapes:
-        weights = row[first : first + math.prod(shape)]
-        if len(shape) > 1 and len(weights) and weights.std():
+    scales, scale = np.empty(len(arrays)), 0.0
+    for i, weights in enumerate(arrays):
+        if weights.ndim > 1 and weights.size and weights.std():
             scale = np.sqrt(np.mean(np.square(weights, dtype=float)))
-        scales[first : first + len(weights)] = scale
-        first += len(weights)
-    scales[first:] = scale
+        scales[i] = scale
     scales[scales == 0] = scales[scales > 0].min(initial=_LARGEST_SCALE)
-    return scales.clip(_SMALLEST_SCALE, _LARGEST_SCALE)
+    scales = scales.clip(_SMALLEST_SCALE, _LARGEST_SCALE).astype(np.float32)
+    return scales.repeat([weights.size for weights in arrays])
 
 
 def _broadcast(comm: Communicator, arrays: list[ndarray]) -> list[ndarray]:

@@ -30,6 +30,12 @@ class Torch:
         return nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 3))
 
     @staticmethod
+    def wrap(part):
+        from torch import nn
+
+        return nn.Sequential(part)
+
+    @staticmethod
     def weights(model):
         tensors = [t for t in model.state_dict().values() if t.is_floating_point()]
         return np.concatenate([t.cpu().numpy().T.ravel() for t in tensors])
@@ -68,6 +74,12 @@ class Keras:
         from .keras_on_every_rank import stateful_network
 
         return stateful_network()
+
+    @staticmethod
+    def wrap(part):
+        import keras
+
+        return keras.Sequential([keras.Input([3], dtype="float64"), part])
 
     @staticmethod
     def weights(model):

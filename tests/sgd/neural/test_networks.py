@@ -4,6 +4,7 @@ import pickle
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
@@ -126,6 +127,8 @@ def test_a_loss_of_ones_own_finds_a_quantile(framework):
     assert model.fit(rows, values).predict(rows[:1]) == pytest.approx(0.9, abs=0.03)
     with pytest.raises(ValueError, match="one value for each row"):
         model.set_params(loss=lambda a, b: (a - b)[0, 0]).fit(rows, values)
+    with pytest.raises(ValueError, match="how it broadcasts"):
+        model.set_params(loss=lambda a, b: (a[:, 0] - b) ** 2).fit(rows, values)
 
 
 def test_several_inputs_go_by_name(framework):
@@ -136,6 +139,33 @@ def test_several_inputs_go_by_name(framework):
         model.predict({"table": X[:, :2]})
     with pytest.raises(ValueError, match="different numbers of samples"):
         model.fit(inputs | {"extra": X[1:, 2]}, y)
+
+
+def test_tables_among_several_inputs_are_aligned_by_label(framework):
+    table = pd.DataFrame(X, columns=list("abc"))
+    given, turned = {"table": table}, {"table": table[list("cab")]}
+    model = framework.Classifier(max_iter=1, n_nodes=1, warm_start=True, random_state=0)
+    expected = model.fit(given, y).fit(turned, y).predict_proba({"table": X})
+    assert_array_equal(model.predict_proba(turned), expected)
+    assert model.score(given, y) > 0.95
+
+
+def test_rows_of_weight_zero_have_no_influence(framework):
+    model = framework.Classifier(framework.stateful, max_iter=1, random_state=0)
+    weights = np.arange(96) % 3
+    kept, wild = weights > 0, np.where(weights[:, None], X, 1e150)
+    model.fit(X, y, weights, X_val=X[kept], y_val=y[kept])
+    expected, loss = framework.weights(model.model_), model.history_["validation_loss"]
+    model.fit(wild, y, weights, X_val=wild, y_val=y, sample_weight_val=kept)
+    assert_array_equal(framework.weights(model.model_), expected)
+    assert_allclose(model.history_["validation_loss"], loss)
+
+
+def test_a_part_made_outside_build_model_is_left_alone(framework):
+    base = framework.linear()
+    model = framework.Classifier(lambda: framework.wrap(base), max_iter=3, random_state=0)
+    assert model.fit(X, y).score(X, y) > 0.9
+    assert_array_equal(framework.weights(base), START.ravel())
 
 
 def test_stored_rows_give_the_same_model(framework, tmp_path):

@@ -1,4 +1,5 @@
 from contextlib import suppress
+from functools import partial
 from unittest import SkipTest
 
 import numpy as np
@@ -67,6 +68,49 @@ def test_tokens_beside_images_of_bytes(torch):
     assert (
         DPSGDTorchClassifier(Both, max_iter=60, random_state=0).fit(inputs, y).score(inputs, y) == 1
     )
+
+
+def test_padded_sequences_with_their_mask(torch):
+    class Reader(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.read = torch.nn.Embedding(4, 4), torch.nn.GRU(4, 3)
+
+        def forward(self, tokens, is_word):
+            words = torch.where(is_word[..., None], self.words(tokens), 0)
+            packed = torch.nn.utils.rnn.pack_padded_sequence(words, is_word.sum(1), True, False)
+            return self.read(packed)[1][0]
+
+    tokens = np.column_stack([y + 1, 0 * y])
+    inputs = {"tokens": tokens, "is_word": tokens > 0}
+    model = DPSGDTorchClassifier(Reader, max_iter=2, n_nodes=1, random_state=0)
+    assert model.fit(inputs, y).score(inputs, y) == 1
+
+
+def test_batch_normalization_with_one_row_a_node():
+    model = DPSGDTorchClassifier(Torch.stateful, n_nodes=9, max_iter=10, random_state=0)
+    rows = np.argsort(y)[::11]
+    assert model.fit(X[rows], y[rows]).score(X, y) > 0.9
+
+
+def test_warm_starts_keep_the_first_step_size():
+    model = DPSGDTorchClassifier(max_iter=1, warm_start=True, random_state=0)
+    assert model.fit(X, y).step_size_ == model.fit(X, y).step_size_
+
+
+def test_losses_that_differ_for_large_errors_have_their_own_checkpoints(torch, tmp_path):
+    for delta in 10.0, 50.0:
+        loss = partial(torch.nn.functional.huber_loss, delta=delta, reduction="none")
+        model = Torch.Regressor(loss=lambda a, b, loss=loss: loss(a, b), random_state=0)
+        expected = model.set_params(max_iter=1).fit(X, 100 * y).predict(X)
+        assert_array_equal(
+            model.set_params(checkpoint=tmp_path).fit(X, 100 * y).predict(X), expected
+        )
+
+
+def test_a_loader_is_refused(torch):
+    with pytest.raises(TypeError, match=r"DataLoader.*__getitem__"):
+        DPSGDTorchClassifier().fit(torch.utils.data.DataLoader(X), y)
 
 
 @pytest.mark.parametrize("width", [1, 2])

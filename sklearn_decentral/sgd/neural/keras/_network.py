@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray
@@ -19,7 +19,7 @@ except ImportError as error:
         "sklearn-decentral[tensorflow]: in a clone, run `uv sync --extra tensorflow`."
     ) from error
 
-from .._network import Loss, Network, Signature, check_losses
+from .._network import Loss, Network, Signature
 from .._samples import Inputs, as_given, by_name, for_each
 from ._device import find_device
 from ._outputs import Kind, as_logits, find_kind, last_computed
@@ -32,6 +32,10 @@ _LOSSES: dict[str, Any] = {
     "huber": lambda targets, outputs: _huber(tf.abs(outputs - targets)),
 }
 _seeding = threading.RLock()
+
+
+def _function(loss: Loss) -> Any:
+    return loss if callable(loss) else _LOSSES[loss]
 
 
 def _huber(errors: Any) -> Any:
@@ -94,6 +98,18 @@ class KerasNetwork(Network):
         """Found at first use, by when frozen weights are the same on all ranks."""
         return find_kind(self.model, self.blank_rows()) if self.signature.classifies else None
 
+    def trainable_weights(self) -> list[ndarray]:
+        return [np.asarray(v) for v in self.model.trainable_variables]
+
+    def exposed(self) -> list[Any]:
+        return self.model.trainable_variables
+
+    def copy(self) -> Self:
+        """Keras copies a model by saving it, for which it must know the layers' classes."""
+        kinds = {type(layer).__name__: type(layer) for layer in self.model._flatten_layers()}
+        with keras.saving.custom_object_scope(kinds):
+            return super().copy()
+
     def get_weights(self) -> list[ndarray]:
         return [np.asarray(weights) for weights in self.model.get_weights()]
 
@@ -106,9 +122,9 @@ class KerasNetwork(Network):
     def infer(self, inputs: Inputs) -> ndarray:
         return self._infer(self.as_tensors(inputs)).numpy()
 
-    def measure(self, loss: Loss, outputs: ndarray, targets: ndarray) -> ndarray:
+    def call_loss(self, loss: Loss, outputs: ndarray, targets: ndarray) -> ndarray:
         truth = tf.constant(targets.astype(np.int64 if self.signature.classifies else self.dtype))
-        return self.losses(loss, tf.constant(outputs.astype(self.dtype)), truth).numpy()
+        return np.asarray(_function(loss)(truth, tf.constant(outputs.astype(self.dtype))))
 
     def blank_rows(self) -> Any:
         """Return a batch that any model accepts, even one that looks up embeddings."""
@@ -132,8 +148,7 @@ class KerasNetwork(Network):
 
     def losses(self, loss: Loss, outputs: Any, targets: Any) -> Any:
         """Return each row's."""
-        losses = (loss if callable(loss) else _LOSSES[loss])(targets, outputs)
-        check_losses(tuple(losses.shape))
+        losses = _function(loss)(targets, outputs)
         return tf.reduce_mean(tf.cast(losses, self.dtype), list(range(1, len(losses.shape))))
 
     def _find_input_specs(self) -> Inputs:

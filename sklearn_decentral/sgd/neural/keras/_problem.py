@@ -33,7 +33,6 @@ class KerasProblem(NetworkProblem):
         self._variables = [*model.trainable_variables, *self._statistics]
         self._numbers = [weight_numbers[id(v)] for v in self._variables]
         self.n_trainable = sum(map(count_numbers, model.trainable_variables))
-        self.shapes = [tuple(v.shape) for v in model.trainable_variables]
         self.start = flatten(self._variables, network.dtype)
         memory = self._shorten_memory()
         self._constrained = None
@@ -89,7 +88,11 @@ class KerasProblem(NetworkProblem):
     def _shorten_memory(self) -> ndarray:
         memory = {}
         for layer in self.network.model._flatten_layers():
-            if isinstance(layer, keras.layers.BatchNormalization) and layer.built:
+            if (
+                isinstance(layer, keras.layers.BatchNormalization)
+                and layer.built
+                and layer.trainable
+            ):
                 layer.momentum **= self.batches.nodes.count
                 memory[id(layer.moving_mean)] = memory[id(layer.moving_variance)] = layer.momentum
         shares = [memory.get(id(v), STABLE_SHARE) for v in self._statistics]
@@ -112,7 +115,8 @@ class KerasProblem(NetworkProblem):
         with keras.StatelessScope(state, collect_losses=True) as scope:
             outputs, penalties = model(X, training=True), model.losses
         trainable = [scope.get_current_value(v) for v in model.trainable_variables]
-        losses = self.network.losses(self.loss, self.network.outputs(outputs), targets)
+        outputs = self.network.outputs(outputs)[: tf.shape(targets)[0]]
+        losses = self.network.losses(self.loss, outputs, targets)
         # Each row carries the penalty once, so uneven batches keep its balance with the loss.
         penalty = sum(tf.cast(tf.reduce_sum(term), x.dtype) for term in penalties)
         total = tf.reduce_sum(weights * losses + penalty)

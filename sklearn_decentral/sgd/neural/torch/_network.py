@@ -1,8 +1,9 @@
 """A built PyTorch module."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ except ImportError as error:
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .._network import Loss, Network, Signature, check_losses
+from .._network import Loss, Network, Signature
 from .._samples import Inputs, by_name, for_each
 from ._device import as_tensor, find_device
 from ._problem import TorchProblem, random_lock
@@ -30,6 +31,7 @@ _LOSSES: dict[str, Any] = {
     "huber": functional.huber_loss,
 }
 _ROUNDING = 1e-3
+_FAILURES = AssertionError, IndexError, RuntimeError, TypeError, ValueError  # Of a forward pass.
 
 
 class Perceptron(nn.Module):
@@ -60,7 +62,7 @@ class TorchNetwork(Network):
             )
         self._float = kinds.pop()
         self.dtype = np.dtype(np.float64 if self._float == torch.float64 else np.float32)
-        outputs = self._find_input_types()  # Also creates the weights of lazy layers.
+        outputs = self._try_inputs()  # Also creates the weights of lazy layers.
         shape = tuple(outputs.shape) if torch.is_tensor(outputs) else type(outputs).__name__
         self._width = signature.check_outputs(shape)
         self.output_kind = self._find_kind(outputs.reshape(2, -1))
@@ -77,6 +79,13 @@ class TorchNetwork(Network):
             torch.default_generator.manual_seed(seed)
             yield
 
+    def trainable_weights(self) -> list[ndarray]:
+        return [_to_numpy(p) for p in self.model.parameters() if p.requires_grad]
+
+    def exposed(self) -> list[Tensor]:
+        """Even frozen ones change their device and their format."""
+        return self._tensors()
+
     def get_weights(self) -> list[ndarray]:
         return [_to_numpy(tensor).copy() for tensor in self._tensors()]
 
@@ -86,8 +95,7 @@ class TorchNetwork(Network):
 
     def contents(self) -> list[Any]:
         """Code in ``forward`` shows only in the outputs."""
-        shapes = by_name(self.signature.sample_shape)
-        ramp = for_each(shapes, lambda shape: 0.9 * np.random.default_rng(0).random((2, *shape)))
+        ramp = self.blank_rows(lambda shape: 0.9 * np.random.default_rng(0).random(shape))
         frozen = [p.requires_grad for p in self.model.parameters()]
         layers = [[type(layer).__name__, layer.extra_repr()] for layer in self.model.modules()]
         return [layers, frozen, self.get_weights(), self.infer(ramp).astype(np.float16)]
@@ -99,26 +107,29 @@ class TorchNetwork(Network):
         with torch.no_grad():
             return _to_numpy(self.outputs(self.model.eval(), self.place(inputs)))
 
-    def measure(self, loss: Loss, outputs: ndarray, targets: ndarray) -> ndarray:
+    def call_loss(self, loss: Loss, outputs: ndarray, targets: ndarray) -> ndarray:
         place = next(self.model.parameters()).device
         truth = as_tensor(targets).to(
             place, torch.long if self.signature.classifies else self._float
         )
         with torch.no_grad():
-            return _to_numpy(self.losses(loss, as_tensor(outputs).to(place, self._float), truth))
+            return _to_numpy(_function(loss)(as_tensor(outputs).to(place, self._float), truth))
 
     def place(self, inputs: Inputs) -> Inputs:
         """Bring a batch to the model's device."""
         place = next(self.model.parameters()).device
         return for_each(inputs, lambda values: as_tensor(values).to(place))
 
-    def blank_rows(self) -> Inputs:
-        """Return a batch that any model accepts, even one that looks up embeddings."""
-        shapes = by_name(self.signature.sample_shape)
-        return self.place(for_each(shapes, lambda shape: np.zeros((2, *shape), self.dtype)))
+    def blank_rows(self, fraction: Callable[[Any], Any] = lambda shape: 0.5) -> Inputs:
+        """Return a batch that the model accepts. Cast to tokens, its numbers are all the same."""
+        rows = {}
+        for name, shape in by_name(self.signature.sample_shape).items():
+            values = np.full((2, *shape), self._token) + fraction((2, *shape))
+            rows[name] = values >= 1 if self._types[name] == torch.bool else values
+        return self.place(rows)
 
     def call(self, model: nn.Module, inputs: Inputs) -> Any:
-        tensors: Any = {n: as_tensor(rows).to(self._types[n]) for n, rows in inputs.items()}
+        tensors: Any = {name: self._convert(name, as_tensor(rows)) for name, rows in inputs.items()}
         return model(tensors[None]) if None in tensors else model(**tensors)
 
     def outputs(self, model: nn.Module, inputs: Inputs) -> Tensor:
@@ -132,41 +143,60 @@ class TorchNetwork(Network):
 
     def losses(self, loss: Loss, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return each row's."""
-        if callable(loss):
-            losses = loss(outputs, targets)
-        else:
-            losses = _LOSSES[loss](outputs, targets, reduction="none")
-        check_losses(tuple(losses.shape))
+        losses = _function(loss)(outputs, targets)
         return losses if losses.ndim == 1 else losses.flatten(1).mean(1)
 
     def _tensors(self) -> list[Tensor]:
         return [*self.model.parameters(), *self.model.buffers()]
 
-    def _find_input_types(self) -> Any:
-        """Whole numbers stay so only where the model takes nothing else, as an embedding does."""
-        blank, integers = self.blank_rows(), self.signature.integers
-        self._types = {name: torch.long if name in integers else self._float for name in blank}
+    def _convert(self, name: str | None, rows: Tensor) -> Tensor:
+        """An input that was a mask in ``fit`` may hold any numbers later."""
+        is_no_mask = self._types[name] == torch.bool and rows.dtype != torch.bool
+        return rows.to(self._float if is_no_mask else self._types[name])
+
+    def _try_inputs(self) -> Any:
+        """Find the inputs' types, and a token to probe with. Return the outputs for it.
+
+        Every embedding has token 0, but it may stand for an empty sequence, which has no output.
+        """
+        errors = []
+        for token, needs_numbers in (0, True), (1, True), (0, False), (1, False):
+            self._token = token
+            self._choose_types()
+            try:
+                with torch.no_grad():
+                    outputs = self.call(self.model, self.blank_rows())
+            except _FAILURES as error:
+                errors.append(error)
+                continue
+            if not (needs_numbers and torch.is_tensor(outputs) and outputs.isnan().any()):
+                return outputs
+        shape = self.signature.sample_shape
+        raise ValueError(f"The model fails on samples of shape {shape}: {errors[0]}") from errors[0]
+
+    def _choose_types(self) -> None:
+        """Masks stay so where the model takes them, and whole numbers where it needs them."""
+        signature = self.signature
+        floats = dict.fromkeys(by_name(signature.sample_shape), self._float)
+        longs = floats | dict.fromkeys(signature.integers, torch.long)
+        masks = dict.fromkeys(signature.booleans, torch.bool)
+        wanted, given = floats | masks, longs | masks
 
         def accepts(types: dict[Any, torch.dtype]) -> bool:
-            before, self._types = self._types, types
-            try:
-                self.call(self.model, blank)
-            except (IndexError, RuntimeError, TypeError):
-                self._types = before
-            return self._types is types
+            self._types = types
+            with suppress(*_FAILURES), torch.no_grad():
+                self.call(self.model, self.blank_rows())
+                return True
+            return False
 
-        with torch.no_grad():
-            floats = dict.fromkeys(blank, self._float)
-            if integers and not accepts(floats):
-                any(accepts(floats | {name: torch.long}) for name in integers)
-                for name in integers:
-                    accepts(self._types | {name: self._float})
-            try:
-                return self.call(self.model, blank)
-            except RuntimeError as error:
-                raise ValueError(
-                    f"The model fails on samples of shape {self.signature.sample_shape}: {error}"
-                ) from error
+        trials = [wanted, given, floats, longs]
+        trials += [floats | {name: given[name]} for name in signature.integers]
+        trials += [given | {name: self._float} for name in signature.integers]
+        types = next(filter(accepts, trials), given) if signature.integers else floats
+        for name in signature.integers:
+            if types[name] != wanted[name] and accepts(closer := types | {name: wanted[name]}):
+                types = closer
+        self._types = types
 
     def _find_kind(self, outputs: Tensor) -> str:
         """Probabilities stay within [0, 1] whatever the weights, and logits do not."""
@@ -178,14 +208,17 @@ class TorchNetwork(Network):
                 for scale in (0.1, -0.1, 1, -1, 1, -1, 10, -10, 100, -100):
                     for p in (p for p in self.model.parameters() if p.requires_grad):
                         p.copy_(scale * torch.randn(p.shape, generator=generator))
-                    rows = for_each(self.blank_rows(), lambda zeros: zeros + 0.5)
-                    values = self.call(self.model, rows).nan_to_num(0)
+                    values = self.call(self.model, self.blank_rows()).nan_to_num(0)
                     if values.min() < -_ROUNDING or values.max() > 1 + _ROUNDING:
                         return "logits"
                     high = max(high, float(values.max()))
         finally:
             self.set_weights(weights)
         return "probabilities" if high else "logits"
+
+
+def _function(loss: Loss) -> Callable[[Tensor, Tensor], Tensor]:
+    return loss if callable(loss) else partial(_LOSSES[loss], reduction="none")
 
 
 def _to_numpy(tensor: Tensor) -> ndarray:

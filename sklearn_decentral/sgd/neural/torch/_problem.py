@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from ...algorithms._device import Array
 from .._problem import STABLE_SHARE, Batch, Evaluation, NetworkProblem
-from .._samples import for_each
 from ._device import as_tensor
 
 random_lock = threading.RLock()  # Layers draw from one generator for the whole process.
@@ -44,7 +43,6 @@ class TorchProblem(NetworkProblem):
             self._layout.append((tensor.shape, torch.empty_like(tensor).stride(), length))
             length += tensor.numel()
         self.n_trainable = sum(tensor.numel() for tensor in weights)
-        self.shapes = [tuple(tensor.shape) for tensor in weights]
         self.start = np.empty(length, self.network.dtype)
         for view, tensor in zip(
             self._views(as_tensor(self.start)), weights + statistics, strict=True
@@ -86,7 +84,7 @@ class TorchProblem(NetworkProblem):
             tensor.copy_(view)
         with torch.enable_grad():
             with self._seeded(stream) if self._draws else nullcontext():
-                outputs = network.outputs(replica, batch.inputs)
+                outputs = network.outputs(replica, batch.inputs)[: len(batch.targets)]
             losses = network.losses(self.loss, outputs, as_tensor(batch.targets))
             total = (losses * as_tensor(batch.weights)).sum()
             mean = total / self.batches.mean_size
@@ -119,7 +117,7 @@ class TorchProblem(NetworkProblem):
         """Find whether training draws random numbers, and return which buffers it changes."""
         trial, state = deepcopy(model).train(), torch.get_rng_state()
         with torch.no_grad():
-            self.network.outputs(trial, for_each(self.network.blank_rows(), lambda z: z + 0.5))
+            self.network.outputs(trial, self.network.blank_rows())
         self._draws = not torch.equal(state, torch.get_rng_state())
         pairs = zip(model.buffers(), trial.buffers(), strict=True)
         return [old.is_floating_point() and not torch.equal(old, new) for old, new in pairs]

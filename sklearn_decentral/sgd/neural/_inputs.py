@@ -1,0 +1,58 @@
+"""What a fit notes about its inputs, and how later ones are made to match."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ...base import Attributes
+from ...distributed import Communicator, unwrap
+from .._features import agree_on_features, align_features
+from ._samples import Samples, by_name
+
+
+def describe_inputs(X: Any, samples: Samples, holders: Communicator, fitted: Any) -> Attributes:
+    """Return the shapes and types of all shards' inputs, and the labels of those in a dict.
+
+    ``fitted`` is the estimator, if this fit continues its model, and otherwise None.
+    """
+    shapes = holders.share(str(samples.sample_shape))
+    holders.require_same("inputs", {r: {"the shape of a sample": s} for r, s in enumerate(shapes)})
+    own = [values.dtype.kind if len(samples) else "" for values in samples.inputs.values()]
+    shards = holders.share(own)
+    kinds = {name: {s[i] for s in shards} - {""} for i, name in enumerate(samples.inputs)}
+    tables = {}
+    for name, values in samples.inputs.items():
+        if name is not None and len(values.shape) > 1:
+            table = unwrap(X)[name] if isinstance(values, ndarray) else None
+            blank = np.broadcast_to(np.float32(0), values.shape)  # Only its labels are wanted.
+            tables[name] = agree_on_features(
+                table, blank, holders, fitted and _table(fitted, name)
+            )[1]
+    return {
+        "_sample_shape": samples.sample_shape,
+        "_integers": tuple(name for name, some in kinds.items() if "f" not in some),
+        "_booleans": tuple(name for name, some in kinds.items() if some == {"b"}),
+        "_tables": tables,
+    }
+
+
+def align(fitted: Any, X: Any, samples: Samples, what: str) -> Samples:
+    """Check the shapes of the ``samples`` read from X, and order their columns as in ``fit``."""
+    if samples.sample_shape != fitted._sample_shape:
+        raise ValueError(
+            f"{what} has samples of shape {samples.sample_shape}, but the model was fitted to "
+            f"samples of shape {fitted._sample_shape}."
+        )
+    inputs = dict(samples.inputs)
+    for name, values in inputs.items():
+        if isinstance(values, ndarray) and values.ndim > 1:
+            known = fitted if name is None else _table(fitted, name)
+            inputs[name] = align_features(known, by_name(unwrap(X))[name], values)
+    return Samples(inputs)
+
+
+def _table(fitted: Any, name: str) -> SimpleNamespace:
+    """Stand in for an estimator that was fitted to this input alone."""
+    return SimpleNamespace(**fitted._tables[name])
