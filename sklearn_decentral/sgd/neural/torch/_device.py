@@ -17,7 +17,7 @@ def as_tensor(array: Array) -> torch.Tensor:
         return array
     if array.dtype.kind == "u" and array.itemsize > 1:  # PyTorch can do little with these.
         array = array.astype(np.int64)
-    array = np.require(array, array.dtype.newbyteorder("="), "C")
+    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
     if array.flags.writeable:
         return torch.from_numpy(array)
     with warnings.catch_warnings(action="ignore"):  # That we must not write to it.

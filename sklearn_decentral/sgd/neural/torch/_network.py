@@ -134,7 +134,8 @@ class TorchNetwork(Network):
 
     def outputs(self, model: nn.Module, inputs: Inputs) -> Tensor:
         """Return one logit for each class, or one value for each target."""
-        values = self.call(model, inputs).reshape(-1, self._width).to(self._float)
+        values = _cast(self.call(model, inputs), self._float)
+        values = values if values.shape[1:] == (self._width,) else values.reshape(-1, self._width)
         is_single = self._width < self.signature.n_outputs
         if self.output_kind == "probabilities":
             values = torch.cat([1 - values, values], 1) if is_single else values
@@ -152,7 +153,7 @@ class TorchNetwork(Network):
     def _convert(self, name: str | None, rows: Tensor) -> Tensor:
         """An input that was a mask in ``fit`` may hold any numbers later."""
         is_no_mask = self._types[name] == torch.bool and rows.dtype != torch.bool
-        return rows.to(self._float if is_no_mask else self._types[name])
+        return _cast(rows, self._float if is_no_mask else self._types[name])
 
     def _try_inputs(self) -> Any:
         """Find the inputs' types, and a token to probe with. Return the outputs for it.
@@ -219,6 +220,10 @@ class TorchNetwork(Network):
 
 def _function(loss: Loss) -> Callable[[Tensor, Tensor], Tensor]:
     return loss if callable(loss) else partial(_LOSSES[loss], reduction="none")
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)  # Even an idle call frees the GIL.
 
 
 def _to_numpy(tensor: Tensor) -> ndarray:

@@ -44,9 +44,7 @@ class TorchProblem(NetworkProblem):
             length += tensor.numel()
         self.n_trainable = sum(tensor.numel() for tensor in weights)
         self.start = np.empty(length, self.network.dtype)
-        for view, tensor in zip(
-            self._views(as_tensor(self.start)), weights + statistics, strict=True
-        ):
+        for view, tensor in zip(self._views(self.start), weights + statistics, strict=True):
             view.copy_(tensor.detach())
         replicas = [deepcopy(model).to(self._place).train() for _ in self.parts]
         self._replicas = [(replica, *self._variables(replica)) for replica in replicas]
@@ -56,7 +54,7 @@ class TorchProblem(NetworkProblem):
     def export(self, row: ndarray, network: Any) -> None:
         network.set_weights(self.network.get_weights())
         weights, statistics = self._variables(network.model)
-        for tensor, view in zip(weights + statistics, self._views(as_tensor(row)), strict=True):
+        for tensor, view in zip(weights + statistics, self._views(row.copy()), strict=True):
             tensor.data.copy_(view)
         network.model.to(self._place)
         network.output_kind = self.network.output_kind
@@ -76,7 +74,7 @@ class TorchProblem(NetworkProblem):
         if torch.get_num_threads() != (share := max(self.n_threads // len(self.parts), 1)):
             torch.set_num_threads(share)
         replica, weights, statistics = self._replicas[part]
-        views, network = self._views(as_tensor(row)), self.network
+        views, network = self._views(row), self.network
         for tensor, view in zip(weights, views, strict=False):
             is_usable = self.device.is_host or view.data_ptr() % _ALIGNMENT == 0
             tensor.data = view if is_usable else view.clone()
@@ -84,33 +82,38 @@ class TorchProblem(NetworkProblem):
             tensor.copy_(view)
         with torch.enable_grad():
             with self._seeded(stream) if self._draws else nullcontext():
-                outputs = network.outputs(replica, batch.inputs)[: len(batch.targets)]
+                outputs = network.outputs(replica, batch.inputs)
+            outputs = (
+                outputs if len(outputs) == len(batch.targets) else outputs[: len(batch.targets)]
+            )
             losses = network.losses(self.loss, outputs, as_tensor(batch.targets))
-            total = (losses * as_tensor(batch.weights)).sum()
-            mean = total / self.batches.mean_size
-            slopes = torch.autograd.grad(mean, weights, materialize_grads=True)
-        gradient, updated = as_tensor(out), torch.empty_like(as_tensor(row)[self.n_trainable :])
-        for view, slope in zip(self._views(gradient), slopes, strict=False):
-            view.copy_(slope.to_dense())
+            shares = as_tensor(batch.weights / self.batches.mean_size)
+            slopes = torch.autograd.grad(losses, weights, shares, materialize_grads=True)
+        results = [slope.to_dense() if slope.is_sparse else slope for slope in slopes]
         if statistics:
-            gradient[self.n_trainable :] = 0
             statistics[:] = self._variables(replica)[1]  # A layer may have replaced its buffer.
-            for (shape, strides, first), tensor in zip(
-                self._layout[len(weights) :], statistics, strict=True
-            ):
-                updated.as_strided(shape, strides, first - self.n_trainable).copy_(tensor.detach())
+            results += [tensor.detach() for tensor in statistics]
+        for view, result in zip(self._views(out), results, strict=True):
+            view.copy_(result)
+        updated = self.device.copy(out[self.n_trainable :])
+        out[self.n_trainable :] = 0
         if self.device.is_host:
-            return Evaluation(total.detach().numpy(), None, updated.numpy())
-        return Evaluation(total.detach(), gradient, updated)
+            return Evaluation(losses.numpy(force=True) @ batch.weights, None, updated)
+        return Evaluation((losses.detach() * batch.weights).sum(), out, updated)
 
     def _variables(self, model: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
         buffers = zip(model.buffers(), self._updated, strict=True)
         return [p for p in model.parameters() if p.requires_grad], [b for b, u in buffers if u]
 
-    def _views(self, row: Tensor) -> list[Tensor]:
-        offset = row.storage_offset()
+    def _views(self, row: Array) -> list[Tensor]:
+        """Where it can, NumPy cuts the row: every call of PyTorch's hands over the GIL."""
+        if isinstance(row, Tensor):
+            offset = row.storage_offset()
+            return [row.as_strided(shape, steps, offset + at) for shape, steps, at in self._layout]
+        size = row.itemsize
         return [
-            row.as_strided(shape, steps, offset + first) for shape, steps, first in self._layout
+            torch.from_numpy(ndarray(shape, row.dtype, row, at * size, [n * size for n in steps]))
+            for shape, steps, at in self._layout
         ]
 
     def _rehearse(self, model: nn.Module) -> list[bool]:
