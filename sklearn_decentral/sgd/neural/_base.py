@@ -20,7 +20,7 @@ from .._base import BaseDPSGD, check_early_stopping
 from .._batches import Batches
 from .._features import describe_features
 from ..algorithms._optimizer import OPTIMIZERS
-from ._inputs import align, describe_inputs
+from ._inputs import agree_on_inputs, align, describe_inputs
 from ._network import Network, Signature
 from ._problem import Examples
 from ._samples import Samples
@@ -157,7 +157,8 @@ class NetworkDPSGD(BaseDPSGD):
         return data
 
     def _prepare(self, data: NetworkRows, context: FitContext) -> None:
-        samples, holders, given = data.X, context.holders, data.container
+        holders, given = context.holders, data.container
+        samples = agree_on_inputs(data.X, holders)
         if (plain := samples.plain) is None:  # Only a single array in memory names the features.
             data.container = plain = np.broadcast_to(np.float32(0), samples.shape)
         data.X = plain

@@ -35,16 +35,14 @@ class Stored:
 
     def __init__(self, source: Any) -> None:
         self._source, self._takes_lists = source, hasattr(source, "shape")
-        if not (self._takes_lists or len(source)):
-            raise ValueError("X is a data set without samples, so their shape is unknown.")
-        first = source if self._takes_lists else source[0]
+        n_rows = source.shape[0] if self._takes_lists else len(source)
+        first = source if self._takes_lists else source[0] if n_rows else np.zeros(1)
         if isinstance(first, tuple | Mapping):
             raise ValueError(
                 "A data set's items must be single arrays. Pass the targets as y, and several "
                 "inputs as a dict of data sets."
             )
         like = first if self._takes_lists else np.asarray(first)[None]
-        n_rows = source.shape[0] if self._takes_lists else len(source)
         self.shape, self.dtype = (n_rows, *like.shape[1:]), np.dtype(like.dtype)
 
     def __getitem__(self, rows: ndarray) -> ndarray:
@@ -104,6 +102,8 @@ class Samples:
         inputs = for_each(dict(sorted(given.items())) if is_several else {None: given}, check)
         if len(set((counts := for_each(inputs, lambda a: a.shape[0])).values())) > 1:
             raise ValueError(f"The inputs have different numbers of samples: {counts}.")
+        if not (any(counts.values()) or isinstance(X, Shard)):
+            raise ValueError("X has 0 samples, while a minimum of 1 is required.")
         return cls(inputs)
 
     @property

@@ -17,6 +17,7 @@ from ...utils._checks import check_flag, is_auto
 from .._base import PooledScore
 from .._targets import check_class_weight, encode_classes, read_targets, weigh_classes
 from ._base import NetworkDPSGD
+from ._inputs import agree_on_shape
 from ._setup import NetworkRows
 
 
@@ -114,10 +115,7 @@ class NetworkRegressor(PooledScore, RegressorMixin, NetworkDPSGD):
 
     def _encode_targets(self, data: NetworkRows, holders: Communicator) -> None:
         y, held = data.targets, data.validation
-        shapes = holders.share(str(y.shape[1:]))
-        holders.require_same(
-            "targets", {r: {"the shape of a row": s} for r, s in enumerate(shapes)}
-        )
+        y = y.reshape(len(y), *agree_on_shape(y.shape[1:], len(y), holders, "targets"))
         if data.continues:
             mean, scale = self.target_mean_, self.target_scale_
         elif not callable(self.loss) if is_auto(self.scale_targets) else self.scale_targets:
@@ -128,9 +126,10 @@ class NetworkRegressor(PooledScore, RegressorMixin, NetworkDPSGD):
             mean, scale = np.zeros(y.shape[1:]), np.ones(y.shape[1:])
 
         def encode(targets: ndarray, weights: ndarray) -> ndarray:
-            if targets.shape[1:] != mean.shape:
+            if len(targets) and targets.shape[1:] != mean.shape:
                 raise ValueError(f"y needs rows of shape {mean.shape}, got {targets.shape[1:]}.")
-            return _counted(((targets - mean) / scale).reshape(len(targets), mean.size), weights)
+            columns = targets.reshape(len(targets), mean.size)
+            return _counted((columns - mean.ravel()) / scale.ravel(), weights)
 
         with holders.together():
             data.targets = encode(y, data.weights)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from torch.utils.data import Subset
 
 from sklearn_decentral import Shard
 from sklearn_decentral.backends import get_backend
@@ -32,3 +33,8 @@ if __name__ == "__main__":
         model.set_params(early_stopping=True).fit(Shard(X[mine]), X[mine, 0] * 100)
         assert model.score(X, X[:, 0] * 100) > 0.9, model.score(X, X[:, 0] * 100)
         assert_array_equal(ranks.broadcast(weights := Torch.weights(model.model_)), weights)
+
+    # Neither an empty data set nor an empty list tells the shape of a row.
+    rows = Subset(X, np.flatnonzero(mine))
+    model = Torch.Regressor(backend="mpi", max_iter=10, random_state=0)
+    assert model.fit(Shard(rows), X[mine].tolist()).score(X, X) > 0.9
