@@ -23,6 +23,7 @@ from ._problem import Examples
 _STEP_WITHOUT_MOMENTUM, _LARGEST_SGD_STEP = 0.5, 0.1
 _ADAM_REACH, _LARGEST_SHARE = 12.0, 0.5  # Of the size of a layer's weights.
 _SMALLEST_SCALE, _LARGEST_SCALE = 0.01, 0.5
+_LAYERS_AT_LARGEST_SHARE = 6
 _WARM_UP, _SECOND_MOMENTUM = 0.2, 0.95  # Long steps need a short memory of the gradients' size.
 _ADAMW_DECAY = 0.01
 _SMALLEST_BATCH, _FEWEST_STEPS = 8, 16
@@ -45,7 +46,7 @@ class NetworkSetup:
         estimator, data, context = self._estimator, self._data, self._context
         working = self._build_the_same_on_all_ranks()
         # Trained weights are larger, so their steps would grow with every warm start.
-        self._scales = _measure_layers(working.trainable_weights())
+        self._scales, self._n_layers = _measure_layers(working.trainable_weights())
         if data.continues:
             self._continue(working)
         examples = self._split()
@@ -138,7 +139,9 @@ class NetworkSetup:
         n_steps = estimator.max_iter * problem.batches.n_steps
         # The nodes must also stay close enough to be averaged, over the steps that they take alone.
         n_alone = trainer.local_steps * (2 if trainer.algorithm == "dpsgd-delayed" else 1)
-        share = min(_ADAM_REACH / math.sqrt(n_steps), _LARGEST_SHARE / math.sqrt(n_alone))
+        # The layers' disturbances add up as well, and a deep network does not recover from them.
+        depth = max(self._n_layers / _LAYERS_AT_LARGEST_SHARE, 1)
+        share = min(_ADAM_REACH / math.sqrt(n_steps), _LARGEST_SHARE / math.sqrt(n_alone * depth))
         rule = rule._replace(warm_up=_WARM_UP, second_momentum=_SECOND_MOMENTUM)
         return rule._replace(gains=scales / scales.min()), share * float(scales.min())
 
@@ -165,8 +168,8 @@ class NetworkSetup:
         return float(total / weight)
 
 
-def _measure_layers(arrays: list[ndarray]) -> ndarray:
-    """Return the size of its layer's weights for each trainable number.
+def _measure_layers(arrays: list[ndarray]) -> tuple[ndarray, int]:
+    """Return the size of its layer's weights for each trainable number, and count the layers.
 
     A bias, or a matrix that starts as a constant, goes with the last random matrix before it.
     """
@@ -177,7 +180,7 @@ def _measure_layers(arrays: list[ndarray]) -> ndarray:
         scales[i] = scale
     scales[scales == 0] = scales[scales > 0].min(initial=_LARGEST_SCALE)
     scales = scales.clip(_SMALLEST_SCALE, _LARGEST_SCALE).astype(np.float32)
-    return scales.repeat([weights.size for weights in arrays])
+    return scales.repeat([a.size for a in arrays]), sum(a.ndim > 1 for a in arrays)
 
 
 def _broadcast(comm: Communicator, arrays: list[ndarray]) -> list[ndarray]:

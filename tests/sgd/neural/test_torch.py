@@ -93,6 +93,17 @@ def test_batch_normalization_with_one_row_a_node():
     assert model.fit(X[rows], y[rows]).score(X, y) > 0.9
 
 
+def test_deep_networks_take_shorter_steps(torch):
+    def step(n_layers):
+        layers = [torch.nn.Linear(3, 3) for _ in range(n_layers)]
+        for layer in layers:
+            torch.nn.init.eye_(layer.weight).data *= 0.5
+        model = DPSGDTorchClassifier(lambda: torch.nn.Sequential(*layers), max_iter=1)
+        return model.fit(X, y).step_size_
+
+    assert step(2) == step(6) == pytest.approx(2 * step(24))
+
+
 def test_warm_starts_keep_the_first_step_size():
     model = DPSGDTorchClassifier(max_iter=1, warm_start=True, random_state=0)
     assert model.fit(X, y).step_size_ == model.fit(X, y).step_size_
