@@ -1,6 +1,6 @@
 """A network's inputs: one array or several, in memory or read a batch at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,16 +35,14 @@ class Stored:
 
     def __init__(self, source: Any) -> None:
         self._source, self._takes_lists = source, hasattr(source, "shape")
-        if not (self._takes_lists or len(source)):
-            raise ValueError("X is a data set without samples, so their shape is unknown.")
-        first = source if self._takes_lists else source[0]
+        n_rows = source.shape[0] if self._takes_lists else len(source)
+        first = source if self._takes_lists else source[0] if n_rows else np.zeros(1)
         if isinstance(first, tuple | Mapping):
             raise ValueError(
                 "A data set's items must be single arrays. Pass the targets as y, and several "
                 "inputs as a dict of data sets."
             )
         like = first if self._takes_lists else np.asarray(first)[None]
-        n_rows = source.shape[0] if self._takes_lists else len(source)
         self.shape, self.dtype = (n_rows, *like.shape[1:]), np.dtype(like.dtype)
 
     def __getitem__(self, rows: ndarray) -> ndarray:
@@ -67,6 +65,11 @@ def _is_stored(X: Any) -> bool:
     return hasattr(X, "__len__") and not hasattr(X, "__array__")
 
 
+def _is_stream(X: Any) -> bool:
+    """Such as a DataLoader, a ``tf.data.Dataset`` or a generator."""
+    return isinstance(X, Iterable) and not hasattr(X, "__getitem__") and not hasattr(X, "shape")
+
+
 @dataclass(frozen=True)
 class Samples:
     """The inputs of some rows."""
@@ -87,6 +90,11 @@ class Samples:
         def check(values: Any) -> Any:
             if _is_stored(values):
                 return Stored(values)
+            if _is_stream(values):
+                raise TypeError(
+                    f"X is a {type(values).__name__}, which gives its rows only in its own order. "
+                    "Pass an array, or a data set with __len__ and __getitem__."
+                )
             refuse_masked(X=values)
             # The dtype stays, so that images of bytes are widened only a batch at a time.
             return check_array(values, allow_nd=True, input_name="X", **options)
@@ -94,6 +102,8 @@ class Samples:
         inputs = for_each(dict(sorted(given.items())) if is_several else {None: given}, check)
         if len(set((counts := for_each(inputs, lambda a: a.shape[0])).values())) > 1:
             raise ValueError(f"The inputs have different numbers of samples: {counts}.")
+        if not (any(counts.values()) or isinstance(X, Shard)):
+            raise ValueError("X has 0 samples, while a minimum of 1 is required.")
         return cls(inputs)
 
     @property
