@@ -28,6 +28,8 @@ from ._parameters import is_default
 from ._progress import FitCall, Progress, route_metadata
 from ._remote import RelayedProgress, fit_on_cluster
 
+_PACKAGE = Path(__file__).parents[1]
+
 
 def run_fit(estimator: Any, call: FitCall) -> None:
     """Check, agree, resume, iterate and publish."""

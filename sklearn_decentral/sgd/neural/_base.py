@@ -214,4 +214,10 @@ class NetworkDPSGD(BaseDPSGD):
 
     def _outputs(self, X: Any) -> ndarray:
         check_is_fitted(self)
-        return self._network.predict(self._read_samples(X, self))
+        outputs = self._network.predict(self._read_samples(X, self))
+        if (rows := np.isnan(outputs).any(axis=1).nonzero()[0]).size:
+            raise ValueError(
+                f"The network returns NaN for {rows.size} samples, first for row {rows[0]}. Check "
+                f"that X is finite, and small enough for {outputs.dtype}."
+            )
+        return outputs

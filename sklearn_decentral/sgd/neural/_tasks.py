@@ -120,7 +120,9 @@ class NetworkRegressor(PooledScore, RegressorMixin, NetworkDPSGD):
             mean, scale = self.target_mean_, self.target_scale_
         elif not callable(self.loss) if is_auto(self.scale_targets) else self.scale_targets:
             mean = _pooled_mean(y, data.weights, holders)
-            scale = np.sqrt(_pooled_mean((y - mean) ** 2, data.weights, holders))
+            # In this unit no square overflows or vanishes.
+            unit = np.ldexp(1.0, np.frexp(_pooled_mean(abs(y - mean), data.weights, holders))[1])
+            scale = unit * np.sqrt(_pooled_mean(((y - mean) / unit) ** 2, data.weights, holders))
             scale = np.where(scale > 1e-14 * abs(mean), scale, 1.0)
         else:
             mean, scale = np.zeros(y.shape[1:]), np.ones(y.shape[1:])

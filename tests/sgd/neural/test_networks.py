@@ -168,6 +168,15 @@ def test_a_part_made_outside_build_model_is_left_alone(framework):
     assert_array_equal(framework.weights(base), START.ravel())
 
 
+def test_the_targets_unit_changes_nothing(framework):
+    model = framework.Regressor(max_iter=2, random_state=0)
+    expected = model.fit(X, X[:, 0]).predict(X)
+    for unit in 2.0**600, 2.0**-600:
+        assert_allclose(model.fit(X, X[:, 0] * unit).predict(X), expected * unit)
+    with pytest.raises(ValueError, match="float32"):
+        model.predict(X * 1e100)
+
+
 def test_stored_rows_give_the_same_model(framework, tmp_path):
     import h5py
 
