@@ -4,6 +4,7 @@ import io
 import pickle
 import shutil
 from dataclasses import KW_ONLY
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from sklearn.base import clone
 
 from sklearn_decentral import CPDecomposition, DPSGDRegressor, WordRankEmbedding
 from sklearn_decentral.base import with_parameters
+from sklearn_decentral.embedding.wordrank import _estimator as wordrank
+from sklearn_decentral.embedding.wordrank._plan import recall_plan
 from sklearn_decentral.tensor import read_tns
 from sklearn_decentral.topology import make_topology
 
@@ -41,10 +44,12 @@ def test_pickled_models():
 
 
 @pytest.mark.parametrize(("template", "data"), CHECKPOINTED)
-def test_checkpoints_of_format_1(tmp_path, template, data):
+def test_checkpoints_of_format_1(tmp_path, monkeypatch, template, data):
     shutil.copytree(RELEASED / "checkpoints-1", tmp_path, dirs_exist_ok=True)
     model, n_left = resume(template, data, checkpoint=tmp_path)
     assert n_left == 3
+    # WordRank ends as that release would have, so the unbroken run needs its step sizes too.
+    monkeypatch.setattr(wordrank, "choose_plan", partial(recall_plan, {}))
     unbroken = resume(template, data)[0]
     if len(data) > 1:  # Linear models had another solver then.
         assert_allclose(model.history_["loss"][-1], unbroken.history_["loss"][-1], rtol=1e-2)
