@@ -13,7 +13,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction import text
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -230,8 +230,9 @@ def _fit_columns(comm: Communicator, columns: ColumnTransformer, table: Any) -> 
 def _count_gaps(columns: ColumnTransformer, table: Any) -> list[int]:
     """For each sparse piece of the result, count the cells that it does not store."""
     pieces: list[Any] = [
-        _safe_indexing(table, picked, axis=1)
-        if isinstance(inner, preprocessing.FunctionTransformer)  # It stands for "passthrough".
+        table.tocsr()[:, picked]
+        # A FunctionTransformer stands for "passthrough".
+        if isinstance(inner, preprocessing.FunctionTransformer) and scipy.sparse.issparse(table)
         else getattr(inner, "result_", None)
         for _, inner, picked in columns.transformers_
     ]
